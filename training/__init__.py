@@ -1,0 +1,1 @@
+"""Offline work: labels, splits, tuning, the ensemble, evaluation and the simulator."""
