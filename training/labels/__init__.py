@@ -1,0 +1,1 @@
+"""Who is a case, who is a control, and on what evidence."""
