@@ -1,0 +1,19 @@
+"""Finds who should be offered a mental-health screening, from passive signals."""
+
+from typing import TYPE_CHECKING, Any
+
+from mhrisk.errors import InputError
+
+if TYPE_CHECKING:
+    from mhrisk.model.model import Model, load_model
+
+__all__ = ["InputError", "Model", "load_model"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `mhrisk --help` does not wait for NumPy and Numba.
+    if name in ("Model", "load_model"):
+        from mhrisk.model import model
+
+        return getattr(model, name)
+    raise AttributeError(f"module 'mhrisk' has no attribute {name!r}")

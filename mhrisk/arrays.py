@@ -1,0 +1,38 @@
+"""Names for the kinds of array that pass between modules, and the unit of time that they use."""
+
+from datetime import date, timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+Table = NDArray[np.void]
+
+# Times are microseconds and dates are days, both counted from 1970-01-01.
+SECOND = 1_000_000
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+EPOCH = date(1970, 1, 1)
+NEVER = 3_000_000  # a day later than any date
+
+
+def day_number(day: date) -> int:
+    return (day - EPOCH).days
+
+
+def date_of(day: int | np.integer[Any]) -> date:
+    return EPOCH + timedelta(days=int(day))
+
+
+def person_day_key(person: Integers, day: Integers) -> Integers:
+    """One number that sorts by participant, then by date."""
+    return (person.astype(np.int64) << 32) + day
+
+
+def ranges(starts: Integers, counts: Integers) -> Integers:
+    """`arange(start, start + count)` for each pair, joined."""
+    offsets = np.cumsum(counts) - counts
+    return np.arange(counts.sum()) + np.repeat(starts - offsets, counts)

@@ -1,0 +1,24 @@
+"""The one way in which functions are compiled."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import numba
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Serial and without the GIL, so sums keep their order and callers may use threads."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    try:  # noqa: SIM105
+        dispatcher.enable_caching()
+    except RuntimeError:
+        pass  # No folder is writable, so each process compiles for itself.
+    return cast("Callable[Arguments, Result]", dispatcher)
+
+
+def inlined(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a part of a compiled function that runs too often to be worth a call."""
+    return cast("Callable[Arguments, Result]", numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))

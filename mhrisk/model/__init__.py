@@ -1,0 +1,1 @@
+"""A trained model: its folder, its inputs and its predictions."""

@@ -1,0 +1,103 @@
+"""pandas in and out, for `Model.predict` and `Model.explain`."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mhrisk.arrays import Floats, Integers
+from mhrisk.errors import InputError
+from mhrisk.reading.cells import cell_text
+from mhrisk.windows import ELIGIBLE, STATUSES
+
+if TYPE_CHECKING:
+    from mhrisk.model.model import Model, Predictions, Scale
+
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+
+
+def predict_frame(model: "Model", frame: pd.DataFrame, scale: "Scale") -> pd.DataFrame:
+    _, predictions = _run(model, frame, scale)
+    names, unscored = np.array(model.encoder.names), predictions.status != 0
+    imputed = np.full(len(frame), "", dtype=object)
+    for row in np.flatnonzero(predictions.imputed.any(axis=1)):
+        imputed[row] = ",".join(names[predictions.imputed[row]])
+    scores = {
+        "status": np.array(STATUSES)[predictions.status],
+        "risk_score": predictions.risk_score,
+        "probability": predictions.probability,
+        "flagged": pd.arrays.BooleanArray(predictions.flagged, unscored),
+        "imputed": imputed,
+        "base_value": np.where(unscored, np.nan, predictions.base_value),
+    }
+    contributions = pd.DataFrame(predictions.contributions, columns=[f"shap_{name}" for name in names], copy=False)
+    result = pd.concat([pd.DataFrame(scores), contributions], axis=1).set_axis(frame.index)
+    result.attrs = {"model_version": model.version, "simulated": model.manifest.simulated}
+    return result
+
+
+def explain_frame(model: "Model", frame: pd.DataFrame, scale: "Scale") -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PendingDeprecationWarning)  # shap's own use of matplotlib
+        import shap
+
+    raw, predictions = _run(model, frame, scale)
+    return shap.Explanation(
+        predictions.contributions,
+        np.where(predictions.status != 0, np.nan, predictions.base_value),
+        data=model.encoder.impute(raw)[0],
+        display_data=frame[model.encoder.names].to_numpy(dtype=object, na_value=np.nan),
+        feature_names=model.encoder.names,
+    )
+
+
+def _run(model: "Model", frame: pd.DataFrame, scale: "Scale") -> tuple[Floats, "Predictions"]:
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"expected a pandas DataFrame of features, not a {type(frame).__name__}")
+    if scale not in ("score", "log_odds"):
+        raise InputError('scale must be "score" or "log_odds"')
+    raw = _raw_matrix(model, frame)
+    return raw, model.run(raw, _status(frame), scale)
+
+
+def _raw_matrix(model: "Model", frame: pd.DataFrame) -> Floats:
+    encoder, labels = model.encoder, frame.columns.tolist()
+    places = {label: place for place, label in enumerate(labels)}
+    if missing := [name for name in encoder.names if name not in places]:
+        raise InputError(f"the frame lacks {len(missing)} of the model's inputs: {', '.join(missing[:10])}")
+    if len(places) < len(labels) and (repeated := [name for name in encoder.names if labels.count(name) > 1]):
+        raise InputError(f"the frame has two columns called {repeated[0]}")
+    kinds = [dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in frame.dtypes]
+    is_plain = np.array([name not in encoder.codes and kinds[places[name]] in "fiu" for name in encoder.names])
+    raw = np.empty((len(frame), len(is_plain)))
+    # One call for all the plain columns, since pandas charges for each.
+    plain = [places[name] for name, chosen in zip(encoder.names, is_plain, strict=True) if chosen]
+    raw[:, is_plain] = frame.take(plain, axis=1).to_numpy(np.float64)
+    for place in np.flatnonzero(~is_plain):
+        name = encoder.names[place]
+        raw[:, place] = _codes(model, name, frame[name]) if name in encoder.codes else _numbers(name, frame[name])
+    if (infinite := np.isinf(raw).any(axis=0)).any():
+        raise InputError(f"{encoder.names[infinite.argmax()]} has a number that is not finite; NaN means unknown")
+    return raw
+
+
+def _codes(model: "Model", name: str, column: "pd.Series[Any]") -> NDArray[Any]:
+    rows, values = pd.factorize(column.array)
+    return np.array([*(model.encoder.code(name, cell_text(value)) for value in values), np.nan])[rows]
+
+
+def _numbers(name: str, column: "pd.Series[Any]") -> Floats:
+    if pd.api.types.infer_dtype(column.dropna().tolist()) not in _NUMBERS:
+        raise InputError(f"{name} must hold numbers, and holds {column.dtype}")
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def _status(frame: pd.DataFrame) -> Integers | None:
+    if "status" not in frame:
+        return None
+    status = pd.Index(STATUSES).get_indexer(frame["status"].astype(object).fillna(ELIGIBLE))  # type: ignore[arg-type]
+    if (status < 0).any():
+        raise InputError(f"status must be one of {', '.join(STATUSES)}")
+    return status

@@ -1,0 +1,36 @@
+"""How users' spellings of headers and categories become one canonical spelling."""
+
+import re
+import unicodedata
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_NO_CATEGORY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+
+
+def header_key(header: str) -> str:
+    """What two headers must share to match: `Glucose (mg/dL)` is `glucose_mg_dl`."""
+    return _NOT_ALPHANUMERIC.sub("", unicodedata.normalize("NFKC", header).casefold())
+
+
+def feature_name(text: str) -> str:
+    """A name that LightGBM, JSON and a spreadsheet all take as it is."""
+    return _NOT_ALPHANUMERIC.sub("_", unicodedata.normalize("NFKC", text)).strip("_")
+
+
+def unescaped(text: str) -> str:
+    """Undoes the two ways in which a CSV file tells a spreadsheet to keep a cell as text."""
+    if text.startswith('="') and text.endswith('"'):
+        return text[2:-1]
+    return text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_STARTS) else text
+
+
+def folded(text: str) -> str:
+    """The text in lower case with single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def category_name(text: str) -> str | None:
+    """The canonical category, or None where the text is how a tool writes a missing value. `None` is a category."""
+    name = folded(unescaped(text))
+    return None if name in _NO_CATEGORY else name

@@ -1,0 +1,154 @@
+"""Delimited text: finds the separator and the header, and reads the cells with their line numbers."""
+
+import csv
+import gzip
+import io
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import polars as pl
+
+from mhrisk.errors import InputError
+from mhrisk.names import header_key
+
+LINE = "_line"
+TOO_WIDE = "_too_wide"
+HEADER_SEARCH_ROWS = 100
+_SEPARATORS = ",;\t|"
+_CHUNK_CHARACTERS = 16_000_000
+_LONGEST_HEADER = 100_000
+
+
+def open_text(path: Path, encoding: str | None) -> TextIO:
+    encoding = "utf-8-sig" if encoding in (None, "utf-8") else encoding
+    return gzip.open(path, "rt", encoding=encoding) if path.suffix.lower() == ".gz" else path.open(encoding=encoding)
+
+
+def best_header(rows: Sequence[Sequence[str]], keys: Collection[str]) -> tuple[int, int]:
+    """How many of the keys the best row has, and its index."""
+    matches = [len({header_key(cell) for cell in row}.intersection(keys)) for row in rows] or [0]
+    return max(matches), matches.index(max(matches))
+
+
+@dataclass(frozen=True)
+class Layout:
+    path: Path
+    encoding: str | None
+    separator: str
+    header: list[str]
+    header_line: int
+    space_after_separator: bool
+
+    def batches(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        with open_text(self.path, self.encoding) as file:
+            line = len(list(itertools.islice(file, self.header_line))) + 1
+            while text := _whole_rows(file):
+                lines = text.count("\n")
+                rows = self._parse(text, line, lines)
+                yield rows.select(LINE, TOO_WIDE, *map(str, positions))
+                line += lines
+
+    def _parse(self, text: str, first_line: int, lines: int) -> pl.DataFrame:
+        import pyarrow as pa
+        from pyarrow import csv as arrow_csv
+
+        names = [str(position) for position in range(len(self.header))]
+        ragged: dict[int, str] = {}
+
+        def keep_for_later(row: Any) -> str:
+            ragged[row.number - 1] = row.text
+            return "skip"
+
+        data = (
+            text.replace(f'{self.separator} "', f'{self.separator}"') if self.space_after_separator else text
+        ).encode()
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=keep_for_later,
+            ),
+            arrow_csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+        rows = pl.DataFrame(table).with_columns(pl.lit(False).alias(TOO_WIDE))
+        if ragged:
+            rows = self._with_ragged_rows(rows, ragged)
+        rows = rows.with_row_index(LINE, first_line)
+        return rows if len(rows) == lines else self._count_quoted_lines(rows, names)
+
+    def _with_ragged_rows(self, rows: pl.DataFrame, ragged: dict[int, str]) -> pl.DataFrame:
+        """Short rows are padded, as spreadsheets save them. A long one has shifted, unless the excess is empty."""
+        width, fitted = len(self.header), []
+        for text in ragged.values():
+            try:
+                cells = next(csv.reader(io.StringIO(text), delimiter=self.separator), [])
+            except csv.Error:
+                raise InputError(f"{self.path}: a quotation mark is never closed") from None
+            padded = [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
+            fitted.append([*padded, any(cell.strip() for cell in cells[width:])])
+        places = np.fromiter(ragged, int)
+        order = np.argsort(np.concatenate([np.delete(np.arange(len(rows) + len(ragged)), places), places]))
+        return pl.concat([rows, pl.DataFrame(fitted, schema=rows.schema, orient="row")])[order]
+
+    def _count_quoted_lines(self, rows: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+        breaks = pl.sum_horizontal(pl.col(names).str.count_matches("\n", literal=True))
+        rows = rows.with_columns(pl.col(LINE) + breaks.cum_sum() - breaks)
+        # A line inside a quoted cell that has a whole row's separators is a row that an open quote swallowed.
+        whole_row = rf"\n([^\n]*[{self.separator}]){{{len(names) - 1}}}"
+        swallowed = rows.filter(pl.any_horizontal(pl.col(names).str.contains(whole_row)))
+        if len(swallowed):
+            raise InputError(f"{self.path} line {swallowed[LINE][0]}: a quotation mark is not closed on its row")
+        return rows
+
+
+def _whole_rows(file: TextIO) -> str:
+    parts = [file.read(_CHUNK_CHARACTERS), file.readline()]
+    quotes = sum(part.count('"') for part in parts)
+    while quotes % 2 and (line := file.readline()):
+        parts.append(line)
+        quotes += line.count('"')
+    # Old Windows programs end a file with Ctrl-Z.
+    text = "".join(parts).removesuffix("\x1a")
+    return text if text.endswith("\n") or not text else text + "\n"
+
+
+def _top_rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, ends = [], []
+    try:
+        for row in reader:
+            rows.append(row)
+            ends.append(reader.line_num)
+    except csv.Error:
+        return [], []
+    return rows, ends
+
+
+def find_layout(path: Path, keys: Collection[str], encoding: str | None) -> Layout:
+    with open_text(path, encoding) as file:
+        lines = [line for _ in range(HEADER_SEARCH_ROWS) if (line := file.readline(_LONGEST_HEADER))]
+    tops = {separator: _top_rows(lines, separator) for separator in _SEPARATORS}
+
+    def fit(separator: str) -> tuple[int, int]:
+        rows = tops[separator][0]
+        matches, row = best_header(rows, keys)
+        return matches, len(rows[row]) if matches else 0
+
+    separator = max(_SEPARATORS, key=fit)
+    rows, ends = tops[separator]
+    matches, row = best_header(rows, keys)
+    if not matches:
+        return Layout(path, encoding, separator, [], 0, False)
+    return Layout(path, encoding, separator, rows[row], ends[row], f"{separator} " in lines[ends[row] - 1])

@@ -1,0 +1,132 @@
+"""Opens one file of any supported format as a header and batches of uninterpreted cells."""
+
+import itertools
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+import polars as pl
+
+from mhrisk.errors import InputError
+from mhrisk.reading import delimited
+from mhrisk.reading.delimited import HEADER_SEARCH_ROWS, LINE, TOO_WIDE, best_header, open_text
+
+_BATCH_ROWS = 500_000
+_JSON_BATCH_ROWS = 50_000
+
+Batches = Callable[[Sequence[int]], Iterator[pl.DataFrame]]
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: Path
+    header: list[str]
+    _batches: Batches
+    separator: str | None = None
+
+    def batches(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        """Frames with LINE, TOO_WIDE and the columns at these places in the header, each named by its place."""
+        with _readable(self.path):
+            yield from self._batches(sorted(set(positions)))
+
+
+def open_file(path: Path, keys: Collection[str], encoding: str | None = None, sheet: str | None = None) -> TableFile:
+    """The header is the first row that has the most of `keys` (see `header_key`); it is empty if no row has any."""
+    with _readable(path):
+        match path.suffix.lower():
+            case ".parquet":
+                return _open_parquet(path)
+            case ".xlsx":
+                return _open_workbook(path, keys, sheet)
+            case ".jsonl":
+                return _open_json_lines(path, encoding)
+        layout = delimited.find_layout(path, keys, encoding)
+        return TableFile(path, layout.header, layout.batches, layout.separator)
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(
+            f'{path} is not in the expected encoding; save it as UTF-8, or set reading.encoding ("cp1252", "utf-16")'
+        ) from None
+    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else "it is damaged or cut short"
+        raise InputError(f"{path} cannot be read: {cause}") from None
+
+
+def _numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
+    return frame.with_row_index(LINE, first).with_columns(pl.lit(False).alias(TOO_WIDE))
+
+
+def _open_parquet(path: Path) -> TableFile:
+    scan = pl.scan_parquet(path, glob=False)
+    header = scan.collect_schema().names()
+
+    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        chosen = scan.select(pl.nth(position).alias(str(position)) for position in positions)
+        for start in range(0, scan.select(pl.len()).collect().item(), _BATCH_ROWS):
+            yield _numbered(chosen.slice(start, _BATCH_ROWS).collect(), start + 1)
+
+    return TableFile(path, header, batches)
+
+
+def _open_workbook(path: Path, keys: Collection[str], sheet: str | None) -> TableFile:
+    import fastexcel
+
+    try:
+        workbook = fastexcel.read_excel(path)
+        sheets = {
+            name: workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+            for name in workbook.sheet_names
+            if sheet in (None, name)
+        }
+    except fastexcel.FastExcelError:
+        raise InputError(f"{path} cannot be read: it is damaged, locked by a password or not an xlsx file") from None
+    if not sheets:
+        raise InputError(f"{path} has no sheet {sheet}; it has {', '.join(workbook.sheet_names)}")
+    tops = {name: cells.head(HEADER_SEARCH_ROWS).fill_null("").rows() for name, cells in sheets.items()}
+    headers = {name: best_header(rows, keys) for name, rows in tops.items()}
+    most = max(matches for matches, _ in headers.values())
+    name, *rivals = (name for name, (matches, _) in headers.items() if matches == most)
+    if most and rivals:
+        raise InputError(f"{path}: sheets {name} and {rivals[0]} both look like the table; set tables.NAME.sheet")
+    row = headers[name][1]
+
+    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        body = sheets[name].slice(row + 1).select(pl.nth(position).alias(str(position)) for position in positions)
+        yield _numbered(body, row + 2)
+
+    return TableFile(path, list(tops[name][row]) if most else [], batches)
+
+
+def _json_objects(path: Path, encoding: str | None) -> Iterator[dict[str, Any]]:
+    with open_text(path, encoding) as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                record = orjson.loads(line) if line.strip() else {}
+            except orjson.JSONDecodeError:
+                record = None
+            if not isinstance(record, dict):
+                raise InputError(f"{path} line {number}: expected one JSON object on each line")
+            yield record
+
+
+def _open_json_lines(path: Path, encoding: str | None) -> TableFile:
+    header = list(dict.fromkeys(key for record in _json_objects(path, encoding) for key in record))
+
+    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        records, first = _json_objects(path, encoding), 1
+        while batch := list(itertools.islice(records, _JSON_BATCH_ROWS)):
+            cells = {str(place): [record.get(header[place]) for record in batch] for place in positions}
+            text = {name: [None if cell is None else str(cell) for cell in column] for name, column in cells.items()}
+            yield _numbered(pl.DataFrame(text, schema=dict.fromkeys(text, pl.String)), first)
+            first += len(batch)
+
+    return TableFile(path, header, batches)

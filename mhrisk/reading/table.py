@@ -1,0 +1,170 @@
+"""One table of a study: matches its files' headers to the columns wanted, and yields its rows in batches."""
+
+import fnmatch
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Literal
+
+import polars as pl
+
+from mhrisk.errors import InputError
+from mhrisk.names import feature_name, header_key
+from mhrisk.reading.dates import DateStyle, settle_day_first
+from mhrisk.reading.delimited import LINE, TOO_WIDE
+from mhrisk.reading.files import TableFile, open_file
+from mhrisk.reading.numbers import settle_decimal_mark
+from mhrisk.reading.report import TableReport
+from mhrisk.reading.rows import Rows
+from mhrisk.reading.timestamps import written_dates
+from mhrisk.settings import Recodes, TableSettings
+
+Kind = Literal["text", "number", "date"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind = "text"
+    required: bool = True
+    aliases: tuple[str, ...] = ()
+
+    def optional(self) -> "Column":
+        return replace(self, required=False)
+
+
+ID = Column("participant_id")
+
+
+class TableReader:
+    def __init__(self, name: str, paths: Sequence[Path], columns: Sequence[Column], settings: TableSettings) -> None:
+        self.name, self.settings = name, settings
+        self.report = TableReport(name, [_shown(path, paths) for path in paths])
+        self._mapped = {header_key(ours): theirs for ours, theirs in settings.columns.items()}
+        self._recodes = {header_key(name): recode for name, recode in settings.recode.items()}
+        keys = {header_key(header) for column in columns for header in self._headers_for(column)}
+        self._files = [open_file(path, keys, settings.encoding, settings.sheet) for path in paths]
+        self.columns = list(columns)
+
+    def _headers_for(self, column: Column) -> list[str]:
+        return [*self._mapped.get(header_key(column.name), []), column.name, *column.aliases]
+
+    def _positions(self, file: TableFile, column: Column) -> list[int]:
+        """Where the column is; several places where the user maps it to a date and a time."""
+        keys = [header_key(header) for header in file.header]
+        found = [header_key(header) for header in self._mapped.get(header_key(column.name), [])]
+        if not found or not set(found) <= set(keys):
+            # A file in the contract's own names, such as an import, may sit beside the user's.
+            found = [key for key in map(header_key, (column.name, *column.aliases)) if key in keys][:1]
+        if repeated := [key for key in found if keys.count(key) > 1]:
+            raise InputError(f"{file.path}: two columns are both {file.header[keys.index(repeated[0])]}; keep one")
+        return [keys.index(key) for key in found]
+
+    def has(self, name: str) -> bool:
+        column = next((column for column in self.columns if column.name == name), Column(name))
+        return any(self._positions(file, column) for file in self._files)
+
+    def matching(self, pattern: str) -> list[str]:
+        """The names that a pattern such as `sleep_*` selects. A plain name selects itself."""
+        if "*" not in pattern and "?" not in pattern:
+            return [feature_name(pattern)]
+        taken = {header_key(header) for column in self.columns for header in self._headers_for(column)}
+        headers = {header_key(header): header for file in self._files for header in file.header}
+        key_pattern = "".join(letter if letter in "*?" else header_key(letter) for letter in pattern)
+        keys = [key for key in fnmatch.filter(headers, key_pattern) if key and key not in taken]
+        if not keys:
+            raise InputError(f"{self.report.files[0]}: no column matches the pattern {pattern}")
+        return sorted(feature_name(headers[key]).lower() for key in keys)
+
+    def recode_by_default(self, recodes: Recodes) -> None:
+        """Applies a model's recoding to the columns that the study does not recode itself."""
+        self._recodes = {header_key(name): recode for name, recode in recodes.items()} | self._recodes
+
+    @property
+    def recodes(self) -> Recodes:
+        keys = {column.name: header_key(column.name) for column in self.columns}
+        return {name: self._recodes[key] for name, key in keys.items() if key in self._recodes}
+
+    def check_columns(self) -> None:
+        known = {header_key(column.name) for column in self.columns}
+        for setting, names in (("columns", self.settings.columns), ("recode", self.settings.recode)):
+            if unknown := [name for name in names if header_key(name) not in known]:
+                expected = ", ".join(column.name for column in self.columns)
+                raise InputError(f"unknown setting tables.{self.name}.{setting}.{unknown[0]}; expected {expected}")
+        for file in self._files:
+            mapped = [column for column in self.columns if header_key(column.name) in self._mapped]
+            needed = [column for column in self.columns if column.required]
+            needed += [column for column in mapped if not column.required and not self.has(column.name)]
+            if missing := [column for column in needed if not self._positions(file, column)]:
+                raise InputError(self._describe_missing(file, missing))
+            read = {position for column in self.columns for position in self._positions(file, column)}
+            ignored = [header for position, header in enumerate(file.header) if position not in read and header.strip()]
+            self.report.ignored_columns = list(dict.fromkeys(self.report.ignored_columns + ignored))
+
+    def _describe_missing(self, file: TableFile, missing: list[Column]) -> str:
+        names = ", ".join(self._headers_for(column)[0] for column in missing)
+        found = f"it has {', '.join(file.header[:30])}" if file.header else "it is empty, or has no header row"
+        return (
+            f"{file.path} has no column {names}; {found}. "
+            f'If yours has another name, set tables.{self.name}.columns.{missing[0].name} = "YOUR NAME"'
+        )
+
+    def _frames(self, file: TableFile, columns: Iterable[Column]) -> Iterator[pl.DataFrame]:
+        places = {column.name: found for column in columns if (found := self._positions(file, column))}
+        named = [_joined(found).alias(name) for name, found in places.items()]
+        for frame in file.batches([position for found in places.values() for position in found]):
+            yield frame.select(LINE, TOO_WIDE, *named)
+
+    def _written(self, files: Sequence[TableFile], kind: Kind) -> Iterator[pl.Series]:
+        for file in files:
+            for frame in self._frames(file, [column for column in self.columns if column.kind == kind]):
+                yield from frame.filter(~pl.col(TOO_WIDE)).select(pl.selectors.string())
+
+    def _decimal_mark(self, file: TableFile) -> str:
+        return self.settings.decimal or settle_decimal_mark(
+            self._written([file], "number"), file.separator, str(file.path)
+        )
+
+    @cached_property
+    def _day_first(self) -> bool:
+        return settle_day_first(written_dates(self._written(self._files, "date")), ", ".join(self.report.files[:3]))
+
+    def batches(self) -> Iterator[Rows]:
+        """Surveys run only when a cell needs them, so a plain file is read once."""
+        self.check_columns()
+        style = DateStyle(lambda: self._day_first, self.settings.date_format)
+        for file, shown in zip(self._files, self.report.files, strict=True):
+            decimal_mark = cache(partial(self._decimal_mark, file))
+            for frame in self._frames(file, self.columns):
+                frame = self._without_filler(frame, file)
+                if frame.is_empty():
+                    continue
+                self.report.read += len(frame)
+                cells = frame.drop(LINE, TOO_WIDE).to_dict()
+                rows = Rows(cells, frame[LINE].to_numpy(), shown, self.report, decimal_mark, style, self.recodes)
+                rows.reject(frame[TOO_WIDE].to_numpy(), "more cells than the header has (a comma that is not quoted?)")
+                yield rows
+
+    def _without_filler(self, frame: pl.DataFrame, file: TableFile) -> pl.DataFrame:
+        """Drops empty rows, and the header where joined files repeat it."""
+        first = self.columns[0]
+        cell = pl.col(first.name).cast(pl.String).str.strip_chars(" \t\ufeff").fill_null("")
+        header = file.header[self._positions(file, first)[0]].strip()
+        if not frame.select(cell.is_in(["", header]).any()).item():
+            return frame
+        empty = pl.all_horizontal(pl.exclude(LINE, TOO_WIDE).cast(pl.String).str.strip_chars().fill_null("") == "")
+        return frame.filter(~empty & (cell != header))
+
+
+def _joined(positions: list[int]) -> pl.Expr:
+    cells = [pl.col(str(position)) for position in positions]
+    if len(cells) == 1:
+        return cells[0]
+    # A workbook gives a date its midnight, and a time a day in 1899.
+    parts = [cell.cast(pl.String).str.replace(r"^1899-12-3\d ", "") for cell in cells]
+    return pl.concat_str(parts[0].str.strip_suffix(" 00:00:00"), *parts[1:], separator=" ", ignore_nulls=True)
+
+
+def _shown(path: Path, paths: Sequence[Path]) -> str:
+    return path.name if len(paths) == 1 else f"{path.parent.name}/{path.name}"

@@ -1,0 +1,187 @@
+"""The keys of `study.toml`. docs/settings.md describes each one."""
+
+import codecs
+import zoneinfo
+from datetime import date
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from mhrisk.conditions import Condition
+
+BUILT_IN_STREAMS = ("glucose", "coaching", "events")
+LABEL_TABLES = ("labels", "prescriptions", "claims", "coverage")
+
+
+def is_time_zone(name: str) -> bool:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return False
+    # These two are files of the machine, whose zone must never matter.
+    return name not in ("localtime", "posixrules")
+
+
+def _time_zone(name: str) -> str:
+    if not is_time_zone(name):
+        raise ValueError("expected an IANA time zone such as America/Chicago")
+    return name
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("expected an encoding such as utf-8, cp1252 or utf-16") from None
+    return codecs.lookup(name).name
+
+
+def _condition(text: str) -> str:
+    Condition.parse(text)
+    return text
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _not_a_number(value: object) -> object:
+    if isinstance(value, int | float):
+        raise ValueError("expected a date such as 2020-02-28")
+    return value
+
+
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Conditions = Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeValidator(_listed)]
+Day = Annotated[date, BeforeValidator(_not_a_number), Field(strict=False)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Days = Annotated[int, Field(ge=1, le=3660)]
+Recodes = dict[str, dict[str, str | int]]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class WindowSettings(Section):
+    days: Days = 28
+    inactivity_days: Days = 30
+    anchor: Literal["calendar", "enrolment", "label"] = "calendar"
+    as_of: Day | None = None
+
+
+class ParticipantSettings(Section):
+    extra_attributes: Names = []
+    categories: Names = []
+    enrolment: Literal["column", "first_record"] = "column"
+    timezone: TimeZone | None = None
+
+
+class ReadingSettings(Section):
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    date_format: Annotated[str, Field(pattern="%")] | None = None
+    decimal: Literal[".", ","] | None = None
+    timezone: TimeZone | None = None
+
+
+class TableSettings(ReadingSettings):
+    file: str | None = None
+    sheet: str | None = None
+    columns: dict[str, Names] = {}
+    recode: Recodes = {}
+
+
+class StreamSettings(Section):
+    values: Names = []
+    categories: Names = []
+    active_if: Conditions = []
+
+
+class GlucoseSettings(Section):
+    unit: Literal["mg/dL", "mmol/L"] | None = None
+    meter_low: Annotated[float, Field(gt=0, le=70)] = 20
+    meter_high: Annotated[float, Field(ge=250, le=1000)] = 600
+
+
+class LabelSettings(Section):
+    score: str | None = None
+    cutoff: float | None = None
+    timing: Literal["ever", "known", "new"] | None = None
+    gap_days: Annotated[int, Field(ge=0, le=3660)] = 0
+    horizon_days: Days = 365
+    unclear: Literal["exclude", "case"] = "exclude"
+    min_fills: Annotated[int, Field(ge=1)] = 1
+    min_diagnoses: Annotated[int, Field(ge=1)] = 1
+    medicine_lists: Names = []
+    code_lists: Names = []
+    built_in_lists: bool = True
+    ignore_systems: Names = []
+
+    @model_validator(mode="after")
+    def _score_has_a_cutoff(self) -> Self:
+        if (self.score is None) != (self.cutoff is None):
+            raise ValueError("set both score and cutoff, or neither")
+        return self
+
+
+class ModelSettings(Section):
+    members: Annotated[int, Field(ge=1, le=100)] = 10
+    trials: Annotated[int, Field(ge=0, le=1000)] = 8
+    folds: Annotated[int, Field(ge=2, le=10)] = 5
+    params: dict[str, bool | int | float | str] = {}
+    exclude: Names = []
+    threshold: Share | None = None
+    target_sensitivity: Share | None = None
+    share_flagged: Share | None = None
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        if sum(rule is not None for rule in (self.threshold, self.target_sensitivity, self.share_flagged)) > 1:
+            raise ValueError("set only one of threshold, target_sensitivity and share_flagged")
+        return self
+
+
+class EvaluationSettings(Section):
+    test_windows: Annotated[int, Field(ge=0, le=100)] = 2
+    cutoff: Day | None = None
+    min_per_class: Annotated[int, Field(ge=1)] = 50
+    max_share: Annotated[float, Field(gt=0, le=0.5)] = 0.3
+    held_out_share: Annotated[float, Field(gt=0, le=0.5)] = 0.2
+    folds: Annotated[int, Field(ge=2, le=10)] = 5
+
+
+class ScoringSettings(Section):
+    max_lag_days: Days = 3
+    min_volume: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    check_feeds: bool = True
+
+
+class Settings(Section):
+    simulated: bool = False
+    windows: WindowSettings = WindowSettings()
+    participants: ParticipantSettings = ParticipantSettings()
+    reading: ReadingSettings = ReadingSettings()
+    tables: dict[str, TableSettings] = {}
+    streams: dict[str, StreamSettings] = {}
+    glucose: GlucoseSettings = GlucoseSettings()
+    labels: LabelSettings = LabelSettings()
+    model: ModelSettings = ModelSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    scoring: ScoringSettings = ScoringSettings()
+
+    @model_validator(mode="after")
+    def _known_tables(self) -> Self:
+        built_in = ("participants", *BUILT_IN_STREAMS, *LABEL_TABLES)
+        for name in self.streams:
+            if name in built_in:
+                raise ValueError(f"streams.{name}: {name} is a built-in table; give your own stream another name")
+        for name in self.tables:
+            if name not in built_in and name not in self.streams:
+                raise ValueError(f"tables.{name}: expected a declared stream or one of {', '.join(built_in)}")
+        return self
+
+    def table(self, name: str) -> TableSettings:
+        """A table's own settings, over those under `[reading]`."""
+        own = self.tables.get(name, TableSettings())
+        return own.model_copy(update={key: value for key, value in self.reading if getattr(own, key) is None})

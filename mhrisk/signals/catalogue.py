@@ -1,0 +1,60 @@
+"""All the features that a plan gives, in order."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from mhrisk.errors import InputError
+from mhrisk.plan import FeaturePlan, InputType
+from mhrisk.signals.coaching import coaching_signals
+from mhrisk.signals.declared import declared_signals
+from mhrisk.signals.events import event_signals
+from mhrisk.signals.glucose import glucose_signals
+from mhrisk.signals.signal import Signal
+
+DEMOGRAPHICS = "demographics"
+WINDOW_COLUMNS = ("participant_id", "window_start", "window_end", "status")
+MOST_FEATURES = 5000
+
+_BUILT_IN = {"glucose": glucose_signals, "coaching": coaching_signals, "events": event_signals}
+_FAMILIES = {"glucose": "glucometer", "events": "app and web"}
+_ATTRIBUTES = {
+    "age": "Age in years.",
+    "gender": "Gender, as recorded at enrolment.",
+    "race": "Race, as recorded at enrolment.",
+    "ethnicity": "Ethnicity, as recorded at enrolment.",
+    "bmi": "Body mass index at enrolment.",
+    "smoking": "Smoking status at enrolment.",
+}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """An attribute, or a signal of a stream."""
+
+    name: str
+    type: InputType
+    description: str
+    stream: str | None = None
+    signal: Signal | None = None
+
+    @property
+    def family(self) -> str:
+        return _FAMILIES.get(self.stream, self.stream) if self.stream else DEMOGRAPHICS
+
+
+def features_of(plan: FeaturePlan, names: Collection[str] | None = None) -> list[Feature]:
+    """`names` keeps only a model's own inputs."""
+    features = [
+        Feature(name, kind, _ATTRIBUTES.get(name, f"The person's {name.replace('_', ' ')}, as known at enrolment."))
+        for name, kind in plan.attributes.items()
+    ]
+    for stream, stream_plan in plan.streams.items():
+        signals = _BUILT_IN[stream](stream_plan) if stream in _BUILT_IN else declared_signals(stream, stream_plan)
+        features += [Feature(signal.name, "number", signal.description, stream, signal) for signal in signals]
+    name, uses = Counter([*WINDOW_COLUMNS, *(feature.name for feature in features)]).most_common(1)[0]
+    if uses > 1:
+        raise InputError(f"two features would both be called {name}; rename one with tables.NAME.columns")
+    if len(features) > MOST_FEATURES:
+        raise InputError(f"the study gives {len(features):,} features, and the limit is {MOST_FEATURES:,}")
+    return features if names is None else [feature for feature in features if feature.name in names]

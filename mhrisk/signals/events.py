@@ -1,0 +1,79 @@
+"""App and web signals: sessions, shared reports and reminders."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from mhrisk.arrays import Floats
+from mhrisk.plan import StreamPlan
+from mhrisk.signals.groups import ratio
+from mhrisk.signals.habits import habit_signals
+from mhrisk.signals.levels import amount_signals
+from mhrisk.signals.signal import Signal, among
+from mhrisk.signals.view import View
+
+_COUNTED_KINDS = {
+    "report_shared": ("Number of reports shared with friends or family.", "shared {} reports"),
+    "reminder_opened": ("Number of reminders opened.", "opened {} reminders"),
+    "reminder_dismissed": ("Number of reminders dismissed.", "dismissed {} reminders"),
+}
+
+
+def event_signals(plan: StreamPlan) -> Iterator[Signal]:
+    yield from among(lambda view: view.only(view.column("interaction")), _interaction_signals())
+    yield from among(lambda view: view.only(view.is_level("kind", "session")), _session_signals(plan))
+
+
+def _interaction_signals() -> Iterator[Signal]:
+    yield Signal(
+        "events_count",
+        "Number of things that the person did in the app or on the web; reminders merely sent do not count.",
+        "{} uses of the app or website",
+        lambda view: view.count,
+        counts_interactions=True,
+    )
+    yield Signal(
+        "events_active_days_share",
+        "Share of the window's days with any use of the app or website.",
+        "used the app or website on {%} of days",
+        lambda view: view.active_days.count / view.windows.days,
+    )
+    for kind, (description, phrase) in _COUNTED_KINDS.items():
+        yield Signal(f"events_{kind}_count", description, phrase, partial(View.level_count, column="kind", level=kind))
+    yield Signal(
+        "events_reminder_opened_share",
+        "Of the reminders that the person opened or dismissed, the share opened.",
+        "opened {%} of the reminders that they answered",
+        _opened_share,
+    )
+
+
+def _opened_share(view: View) -> Floats:
+    opened, dismissed = (view.level_count("kind", kind) for kind in ("reminder_opened", "reminder_dismissed"))
+    return ratio(opened, opened + dismissed)
+
+
+def _session_signals(plan: StreamPlan) -> Iterator[Signal]:
+    yield from habit_signals("events_session", "app or web sessions", has_times=plan.has_times)
+    for column in ("seconds", "actions"):
+        if plan.has(column):
+            yield from amount_signals(f"events_session_{column}", column, column, "app or web session")
+    if plan.has("seconds") and plan.has("actions"):
+        yield Signal(
+            "events_session_actions_per_minute",
+            "Actions per minute of app or web use.",
+            "{} actions per minute in the app or website",
+            _actions_per_minute,
+        )
+    if plan.has("platform"):
+        yield Signal(
+            "events_session_web_share",
+            "Share of sessions on the website rather than in the app.",
+            "{%} of sessions on the website",
+            partial(View.level_share, column="platform", level="web"),
+        )
+
+
+def _actions_per_minute(view: View) -> Floats:
+    actions, seconds = view.value("actions"), view.value("seconds")
+    both = (actions.values >= 0) & (seconds.values >= 0)
+    return 60 * ratio(actions.where(both).total, seconds.where(both).total)

@@ -1,0 +1,112 @@
+"""Glucometer signals. Levels use every reading; checking behaviour uses only those that a person chose to make."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mhrisk.arrays import Floats
+from mhrisk.plan import StreamPlan
+from mhrisk.signals.habits import habit_signals
+from mhrisk.signals.levels import level_signals
+from mhrisk.signals.signal import Signal, among
+from mhrisk.signals.view import View
+from mhrisk.study.glucose_values import MG_DL
+from mhrisk.study.stream_rules import READING_TYPE
+
+# More readings than this in a day come from a sensor, whatever the file says.
+MOST_CHECKS_A_DAY = 48
+_OVER_ALL_READINGS = ("glucose_count", "glucose_active_days_share", "glucose_weekend_share", "glucose_night_share")
+_RANGES = {
+    "below_54": ("under 54 mg/dL", lambda glucose: glucose < 54),
+    "below_70": ("under 70 mg/dL", lambda glucose: glucose < 70),
+    "in_range": ("from 70 to 180 mg/dL", lambda glucose: (glucose >= 70) & (glucose <= 180)),
+    "above_180": ("over 180 mg/dL", lambda glucose: glucose > 180),
+    "above_250": ("over 250 mg/dL", lambda glucose: glucose > 250),
+}
+
+
+def glucose_signals(plan: StreamPlan) -> Iterator[Signal]:
+    for signal in habit_signals("glucose", "glucose readings", has_times=plan.has_times):
+        if signal.name in _OVER_ALL_READINGS:
+            # A model that learnt from these would take a new sensor for keen checking. It learns from their twins.
+            yield replace(signal, learnt_from=False, counts_interactions=signal.name == "glucose_count")
+    yield from level_signals("glucose", MG_DL, "glucose (mg/dL)", has_times=plan.has_times)
+    for name, (words, _) in _RANGES.items():
+        yield Signal(
+            f"glucose_{name}_share",
+            f"Share of glucose readings {words}.",
+            f"{{%}} of readings {words}",
+            partial(_range_share, name),
+        )
+    for name, side, sign in (("lbgi", "low", -1), ("hbgi", "high", 1)):
+        yield Signal(
+            f"glucose_{name}",
+            f"The {side} blood glucose index: how often and how far readings are {side}.",
+            f"a {side} glucose index of {{}}",
+            partial(_risk_index, sign),
+        )
+    yield from among(_checks, _check_signals(plan))
+
+
+def _check_signals(plan: StreamPlan) -> Iterator[Signal]:
+    yield from habit_signals("glucose_check", "glucose checks", has_times=plan.has_times)
+    if plan.has("feeling"):
+        yield Signal(
+            "glucose_feeling_answered_share",
+            "Share of glucose checks at which the person said how they felt.",
+            "said how they felt at {%} of checks",
+            lambda view: view.groups(view.is_known("feeling")).mean,
+        )
+        for feeling in ("well", "unwell"):
+            yield Signal(
+                f"glucose_{feeling}_share",
+                f"Of the checks at which the person said how they felt, the share at which they felt {feeling}.",
+                f"felt {feeling} at {{%}} of checks",
+                partial(View.level_share, column="feeling", level=feeling),
+            )
+        yield Signal(
+            "glucose_unwell_count",
+            "Number of glucose checks at which the person felt unwell.",
+            "felt unwell at {} checks",
+            lambda view: view.level_count("feeling", "unwell"),
+        )
+    if plan.has("meal"):
+        for meal in ("before", "after"):
+            yield Signal(
+                f"glucose_{meal}_meal_share",
+                f"Share of glucose checks marked as {meal} a meal.",
+                f"{{%}} of checks {meal} meals",
+                partial(_meal_share, meal),
+            )
+            yield Signal(
+                f"glucose_{meal}_meal_mean",
+                f"Average glucose {meal} meals (mg/dL).",
+                f"average glucose {{}} mg/dL {meal} meals",
+                partial(meal_mean, meal),
+            )
+
+
+def _checks(view: View) -> View:
+    untyped = ~view.is_known(READING_TYPE)
+    too_dense = view.over_days(view.by_day(untyped).total).max > MOST_CHECKS_A_DAY
+    return view.only(~view.is_level(READING_TYPE, "sensor") & ~(untyped & view.for_each_record(too_dense)))
+
+
+def _range_share(name: str, view: View) -> Floats:
+    return view.groups(_RANGES[name][1](view.value(MG_DL).values)).mean
+
+
+def _risk_index(sign: int, view: View) -> Floats:
+    # The scale is symmetric about 112.5 mg/dL, and undefined under 1 mg/dL.
+    scale = view.remember(_risk_index, lambda: np.log(np.maximum(view.value(MG_DL).values, 1)) ** 1.084 - 5.381)
+    return view.groups(22.77 * np.maximum(sign * scale, 0) ** 2).mean
+
+
+def _meal_share(meal: str, view: View) -> Floats:
+    return view.groups(view.is_level("meal", meal)).mean
+
+
+def meal_mean(meal: str, view: View) -> Floats:
+    return view.value(MG_DL).where(view.is_level("meal", meal)).mean

@@ -1,0 +1,125 @@
+"""How often, how regularly and when something is done. Every stream uses these."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from mhrisk.arrays import HOUR, Floats
+from mhrisk.signals.groups import Groups, ratio
+from mhrisk.signals.signal import PARTS_OF_DAY, Signal, part_of_day
+from mhrisk.signals.view import View
+
+
+def habit_signals(prefix: str, things: str, *, has_times: bool) -> Iterator[Signal]:
+    """`things` is a plural, such as "glucose checks"."""
+    yield Signal(f"{prefix}_count", f"Number of {things} in the window.", f"{{}} {things}", lambda view: view.count)
+    yield Signal(
+        f"{prefix}_active_days_share",
+        f"Share of the window's days that have {things}.",
+        f"{things} on {{%}} of days",
+        lambda view: view.active_days.count / view.windows.days,
+    )
+    yield Signal(
+        f"{prefix}_daily_count_sd",
+        f"How much the number of {things} varies from day to day (standard deviation, counting days with none).",
+        f"{things} a day vary by {{}}",
+        _daily_count_sd,
+    )
+    yield Signal(
+        f"{prefix}_daily_count_max",
+        f"Most {things} on one day.",
+        f"at most {{}} {things} a day",
+        lambda view: np.fmax(view.daily_count.max, 0),
+    )
+    yield Signal(
+        f"{prefix}_longest_break_days",
+        f"Longest run of days in the window without {things}.",
+        f"a break of {{}} days in {things}",
+        _longest_break,
+    )
+    yield Signal(
+        f"{prefix}_days_since_last",
+        f"Days from the last of the window's {things} to its end.",
+        f"no {things} in the last {{}} days",
+        lambda view: view.windows.days - 1 - view.active_days.last,
+    )
+    yield Signal(
+        f"{prefix}_later_half_share",
+        f"Share of {things} in the later half of the window; under a half means that they are tailing off.",
+        f"{{%}} of {things} in the later half of the period",
+        lambda view: view.groups(np.sign(view.day - (view.windows.days - 1) / 2) / 2 + 0.5).mean,
+    )
+    yield Signal(
+        f"{prefix}_weekend_share",
+        f"Share of {things} on a Saturday or Sunday.",
+        f"{{%}} of {things} at weekends",
+        lambda view: view.groups(view.weekend).mean,
+    )
+    yield Signal(
+        f"{prefix}_busiest_weekday_share",
+        f"Share of {things} on the day of the week that has most; high when they bunch on one day.",
+        f"{{%}} of {things} on one day of the week",
+        lambda view: ratio(view.table(view.weekday, 7).max(axis=1), view.count),
+    )
+    if has_times:
+        yield from _time_of_day_signals(prefix, things)
+
+
+def _time_of_day_signals(prefix: str, things: str) -> Iterator[Signal]:
+    for part in PARTS_OF_DAY:
+        yield Signal(
+            f"{prefix}_{part}_share",
+            f"Share of {things} {part_of_day(part)}.",
+            f"{{%}} of {things} {part_of_day(part)}",
+            partial(_part_share, part),
+        )
+    yield Signal(
+        f"{prefix}_gap_hours_mean",
+        f"Average hours between consecutive {things}.",
+        f"{{}} hours between {things} on average",
+        lambda view: _gaps(view).mean / HOUR,
+    )
+    yield Signal(
+        f"{prefix}_gap_hours_sd",
+        f"How uneven the gaps between {things} are (standard deviation, hours).",
+        f"gaps between {things} vary by {{}} hours",
+        lambda view: _gaps(view).sd / HOUR,
+    )
+    yield Signal(
+        f"{prefix}_first_hour_mean",
+        f"Average hour of the first of each day's {things}.",
+        f"the day's {things} start {{}} hours after midnight",
+        lambda view: _first_hour(view).mean,
+    )
+    yield Signal(
+        f"{prefix}_first_hour_sd",
+        f"How much the hour of the first of each day's {things} varies (standard deviation); low means a routine.",
+        f"the start of the day's {things} varies by {{}} hours",
+        lambda view: _first_hour(view).sd,
+    )
+
+
+def _part_share(part: str, view: View) -> Floats:
+    start, stop = PARTS_OF_DAY[part]
+    return view.hour.share((view.hour.values >= start) & (view.hour.values < stop))
+
+
+def _gaps(view: View) -> Groups:
+    return view.remember(_gaps, lambda: view.groups(view.column("instant")).where(view.column("timed")).steps)
+
+
+def _first_hour(view: View) -> Groups:
+    return view.remember(_first_hour, lambda: view.over_days(view.by_day(view.hour.values).min))
+
+
+def _daily_count_sd(view: View) -> Floats:
+    days = view.windows.days
+    squares = view.over_days(view.daily_count.values**2).total
+    return np.sqrt(ratio(days * squares - view.count**2, np.where(view.count > 0, days * (days - 1.0), 0)))
+
+
+def _longest_break(view: View) -> Floats:
+    active, days = view.active_days, view.windows.days
+    longest = np.fmax(np.fmax(active.first, days - 1 - active.last), active.steps.max - 1)
+    return np.where(view.count > 0, longest, np.nan)

@@ -1,0 +1,33 @@
+"""What a signal is."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from mhrisk.arrays import Floats
+from mhrisk.signals.view import View
+
+PARTS_OF_DAY = {"night": (0, 6), "morning": (6, 12), "afternoon": (12, 18), "evening": (18, 24)}
+
+
+@dataclass(frozen=True)
+class Signal:
+    name: str
+    description: str
+    phrase: str  # for a care team, with `{}` for a number or `{%}` for a share: "felt unwell at {%} of checks"
+    compute: Callable[[View], Floats]
+    counts_interactions: bool = False
+    learnt_from: bool = True
+
+
+def part_of_day(part: str) -> str:
+    start, stop = PARTS_OF_DAY[part]
+    return f"{'at' if part == 'night' else 'in the'} {part} ({start:02}:00 to {stop - 1:02}:59)"
+
+
+def among(select: Callable[[View], View], signals: Iterable[Signal]) -> Iterator[Signal]:
+    """The same signals over some of the records only."""
+
+    def narrowed(compute: Callable[[View], Floats]) -> Callable[[View], Floats]:
+        return lambda view: compute(view.remember(select, lambda: select(view)))
+
+    return (replace(signal, compute=narrowed(signal.compute)) for signal in signals)

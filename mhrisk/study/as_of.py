@@ -1,0 +1,60 @@
+"""The date that a study speaks of: its newest record, once a few stray late ones are set aside."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+
+from mhrisk.arrays import DAY, NEVER, date_of
+from mhrisk.study.participants import Participants
+from mhrisk.study.streams import Stream
+
+_LONG_GAP_DAYS = 180
+_FEW_ROWS, _FEW_ROWS_SHARE = 5, 0.25
+_SHARE_AFTER_LONG_GAP, _SHARE_AFTER_SHORT_GAP = 0.02, 0.001
+
+
+def settle_as_of(streams: Collection[Stream], participants: Participants, inactivity_days: int) -> int | None:
+    records_on_day = sum((stream.records_on_day for stream in streams), Counter[int]())
+    if not records_on_day:
+        return None
+    days, total = sorted(records_on_day, reverse=True), records_on_day.total()
+    most_after_long_gap = max(_SHARE_AFTER_LONG_GAP * total, min(_FEW_ROWS, _FEW_ROWS_SHARE * total))
+    as_of, later = days[0], 0
+    for day, previous in zip(days, days[1:], strict=False):
+        later += records_on_day[day]
+        if later > most_after_long_gap:
+            break
+        # A short gap matters once it is long enough to make everyone inactive.
+        is_short_gap = (
+            day - previous >= min(inactivity_days, _LONG_GAP_DAYS) and later <= _SHARE_AFTER_SHORT_GAP * total
+        )
+        if day - previous > _LONG_GAP_DAYS or is_short_gap:
+            if _someone_joined(streams, participants, previous, as_of):
+                break
+            as_of = previous
+    if as_of < days[0]:
+        for stream in streams:
+            _set_aside_after(stream, as_of)
+    return as_of
+
+
+def _someone_joined(streams: Collection[Stream], participants: Participants, after: int, until: int) -> bool:
+    """Records of someone who enrolled in the gap are a new intake, not strays."""
+    enrolled = participants.enrolled
+    joined = (enrolled > after) & (enrolled != NEVER)
+    return any((joined & (stream.first_day > after) & (stream.first_day <= until)).any() for stream in streams)
+
+
+def _set_aside_after(stream: Stream, as_of: int) -> None:
+    report = stream.report
+    if max(stream.records_on_day, default=as_of) <= as_of:
+        return
+    reason = f"a stray date, long after all other records (they end on {date_of(as_of)}; windows.as_of overrides)"
+    for records in stream.scan("local", "file", "line"):
+        late = records["local"] // DAY > as_of
+        report.used -= int(late.sum())
+        for file in np.unique(records["file"][late]):
+            report.set_aside(report.files[file], np.sort(records["line"][late & (records["file"] == file)]), reason)
+    kept = [day for day in stream.records_on_day if day <= as_of]
+    report.first_date, report.last_date = (date_of(min(kept)), date_of(max(kept))) if kept else (None, None)

@@ -1,0 +1,76 @@
+"""Checks that each stream is fresh and whole. A late feed looks exactly like everyone stopping at once."""
+
+import numpy as np
+
+from mhrisk.arrays import DAY, Integers, date_of
+from mhrisk.errors import InputError
+from mhrisk.study.streams import Stream
+from mhrisk.study.survey import Study
+
+_USUAL_WEEKS = 8
+# Fewer people than this can all fall silent by chance.
+_FEWEST_PEOPLE = 5
+_FEWEST_EXPECTED = 15
+_STANDARD_DEVIATIONS = 4
+
+
+def check_feeds(study: Study) -> None:
+    if not study.settings.scoring.check_feeds:
+        return
+    if problems := [problem for stream in study.streams.values() if (problem := _problem(study, stream))]:
+        advice = "Load the missing records, or set windows.as_of to a date that every stream reaches"
+        raise InputError("\n".join([*problems, f"{advice}. If the drop is real, set scoring.check_feeds = false"]))
+
+
+def _problem(study: Study, stream: Stream) -> str | None:
+    as_of, limits = study.as_of, study.settings.scoring
+    newest = max((day for day in stream.records_on_day if day <= as_of), default=None)
+    if newest is None:
+        stream.report.note("no records, so it is scored as no activity by anyone")
+        return None
+    recent_weeks = -(-study.plan.days // 7)
+    # Whole weeks that end on as_of, reaching back to before the stream stopped.
+    weeks = (as_of - newest) // 7 + recent_weeks + _USUAL_WEEKS
+    first = as_of + 1 - 7 * weeks
+    active, people = _people_active_each_day(stream, first, as_of)
+    if people < _FEWEST_PEOPLE:
+        return None
+    enrolled = _people_enrolled_each_day(study, first, as_of)
+    weekly_active, weekly_enrolled = (daily.reshape(weeks, 7).sum(axis=1) for daily in (active, enrolled))
+    rates = weekly_active / np.maximum(weekly_enrolled, 1)
+    live = np.flatnonzero(weekly_active)
+    earlier = live[live < weeks - recent_weeks]
+    usual_rate = float(np.median(rates[earlier if len(earlier) else live]))
+    lag = as_of - newest
+    if lag > limits.max_lag_days and usual_rate * enrolled[-lag:].sum() >= _FEWEST_EXPECTED:
+        return (
+            f"{stream.name} is stale: its newest record is on {date_of(newest)}, {lag} days before "
+            f"as_of ({date_of(as_of)}); scoring.max_lag_days allows {limits.max_lag_days}"
+        )
+    for week in range(weeks - 1, max(weeks - recent_weeks - 1, live[0]), -1):
+        expected, found = usual_rate * weekly_enrolled[week], weekly_active[week]
+        if found < limits.min_volume * expected and expected - found > _STANDARD_DEVIATIONS * expected**0.5:
+            return (
+                f"{stream.name} is incomplete: in the week to {date_of(first + 7 * week + 6)} its volume is "
+                f"{found / expected:.0%} of the usual; scoring.min_volume allows {limits.min_volume:.0%}"
+            )
+    return None
+
+
+def _people_active_each_day(stream: Stream, first: int, last: int) -> tuple[Integers, int]:
+    """People, not rows, so that one sensor or a re-uploaded file does not move the figure."""
+    span = last + 1 - first
+    active, people = np.zeros(span, dtype=np.int64), 0
+    for records in stream.scan("person", "local"):
+        person, day = records["person"].astype(np.int64), records["local"] // DAY
+        recent = (day >= first) & (day <= last)
+        person_days = np.unique((person * span + day - first)[recent])
+        active += np.bincount(person_days % span, minlength=span)
+        people += len(np.unique(person_days // span))
+    return active, people
+
+
+def _people_enrolled_each_day(study: Study, first: int, last: int) -> Integers:
+    days, participants = np.arange(first, last + 1), study.participants
+    joined = np.searchsorted(np.sort(participants.enrolled), days, side="right")
+    return np.maximum(joined - np.searchsorted(np.sort(participants.left), days), 0)

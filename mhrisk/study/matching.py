@@ -1,0 +1,61 @@
+"""Matches a table's ids to participants, and stops where the ids must be wrong."""
+
+import re
+
+import numpy as np
+
+from mhrisk.arrays import Integers
+from mhrisk.errors import InputError
+from mhrisk.reading.report import TableReport
+from mhrisk.reading.rows import Rows
+from mhrisk.study.participants import Participants
+
+UNMATCHED = "participant_id matches no participant"
+_FEWEST_ROWS_SHARE = 0.5
+_FEWEST_PEOPLE_SHARE = 0.2
+_MOST_NEAR_MISSES = 5
+
+
+def loose_id(participant_id: str) -> str:
+    """What a spreadsheet or a careless join would leave of an id."""
+    return re.sub(r"\.0+$", "", participant_id.casefold()).lstrip("0")
+
+
+class IdMatcher:
+    def __init__(self, participants: Participants, report: TableReport) -> None:
+        self._participants, self._report = participants, report
+        self._unmatched: set[str] = set()
+        self.seen = np.zeros(len(participants), dtype=bool)
+        self.matched_rows = 0
+
+    def match(self, rows: Rows) -> Integers:
+        """Each row's person. Call it after the other columns are read, so that their faults are reported."""
+        ids, id_of_row = rows.identifiers()
+        index = self._participants.index
+        people = np.array([index.get(participant_id, -1) for participant_id in ids], dtype=np.int32)
+        self._unmatched.update(ids[place] for place in np.flatnonzero(people < 0) if ids[place])
+        person: Integers = people[id_of_row]
+        rows.skip(person < 0, UNMATCHED)
+        self.seen[people[people >= 0]] = True
+        self.matched_rows += int(np.count_nonzero(person >= 0))
+        return person
+
+    def finish(self) -> None:
+        """A table may cover more people than the study does, so unmatched rows alone are no fault."""
+        report, everyone = self._report, len(self._participants)
+        report.unmatched_ids = len(self._unmatched)
+        report.stop_if_too_faulty()
+        if not self._unmatched or not everyone:
+            return
+        people = int(self.seen.sum())
+        matched = f"{report.name}: {self.matched_rows:,} of {report.read:,} rows match a participant_id in participants"
+        absent = {loose_id(self._participants.ids[person]) for person in np.flatnonzero(~self.seen)}
+        near_misses = sum(loose_id(participant_id) in absent for participant_id in self._unmatched)
+        few_match = self.matched_rows < _FEWEST_ROWS_SHARE * report.read and people < _FEWEST_PEOPLE_SHARE * everyone
+        spelling = f"{near_misses:,} ids differ from a participant's only in leading zeros, letter case or a final .0"
+        if near_misses > _MOST_NEAR_MISSES or (near_misses and few_match):
+            raise InputError(f"{matched}, and {spelling}. Ids are text: export them the same way in every table")
+        if few_match:
+            raise InputError(f"{matched} ({people:,} of {everyone:,} people), so the ids must be wrong")
+        if near_misses:
+            report.note(f"{spelling}; they are not matched")

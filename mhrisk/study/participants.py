@@ -1,0 +1,188 @@
+"""The participants table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mhrisk.arrays import NEVER, Integers, date_of
+from mhrisk.errors import InputError
+from mhrisk.frames import as_series
+from mhrisk.names import feature_name, header_key
+from mhrisk.plan import FeaturePlan, InputType
+from mhrisk.reading.cells import is_blank
+from mhrisk.reading.report import TableReport
+from mhrisk.reading.rows import Rows
+from mhrisk.reading.sources import find_table
+from mhrisk.reading.table import ID, Column, TableReader
+from mhrisk.settings import Settings, is_time_zone
+from mhrisk.study.attributes import BUILT_IN_ATTRIBUTES, BUILT_IN_CATEGORIES, infer_type, read_attribute
+
+_BIRTH = (
+    Column("birth_date", "date", required=False, aliases=("date_of_birth", "dob")),
+    Column("birth_year", "number", required=False, aliases=("year_of_birth",)),
+)
+_NOT_ATTRIBUTES = ("participant_id", "enrolled_on", "left_on", "timezone", "birth_date", "birth_year")
+
+
+@dataclass(frozen=True)
+class Participants:
+    """One entry a person. Everywhere else a *person* is an index into these."""
+
+    ids: list[str]
+    enrolled: Integers
+    left: Integers  # NEVER while still enrolled
+    born: Integers  # NEVER where unknown
+    zone: Integers  # into `zones`, or -1
+    zones: list[str]
+    attributes: Mapping[str, NDArray[Any]]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {participant_id: person for person, participant_id in enumerate(self.ids)}
+
+    @cached_property
+    def id_column(self) -> pl.Series:
+        return pl.Series("participant_id", self.ids, dtype=pl.String)
+
+    @property
+    def attribute_types(self) -> dict[str, InputType]:
+        return {name: "category" if values.dtype == object else "number" for name, values in self.attributes.items()}
+
+    def attribute(self, name: str, person: Integers, on: Integers) -> NDArray[Any]:
+        """Age is whole years on the date where the birth date is known. All else is as at enrolment."""
+        values = self.attributes[name][person]
+        if name != "age" or values.dtype == object or not (known := self.born[person] != NEVER).any():
+            return values
+        return np.where(known, (_sortable_date(on) - _sortable_date(self.born[person])) // (12 * 32), values)
+
+
+NOBODY = Participants([], *(np.empty(0, dtype=np.int64),) * 4, [], {})
+
+
+def _sortable_date(days: Integers) -> Integers:
+    dates = days.astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    return months.astype(np.int64) * 32 + (dates - months).astype(np.int64)
+
+
+def read_birth(rows: Rows) -> Integers:
+    """Someone known only by year of birth is taken to be born in the middle of it."""
+    years = rows.checked_numbers("birth_year")
+    known = (years >= 1850) & (years < 9999)
+    rows.reject(~known & ~np.isnan(years), "birth_year is not a year")
+    january = (np.where(known, years, 1970).astype(np.int64) - 1970).astype("datetime64[Y]")
+    july = (january.astype("datetime64[M]") + 6).astype("datetime64[D]").astype(np.int64)
+    dates = rows.dates("birth_date", required=False)
+    return np.where((dates == NEVER) & known, july, dates)
+
+
+def read_zone_names(rows: Rows, default: str | None) -> NDArray[np.object_]:
+    names = rows.apply("timezone", lambda text: default if is_blank(text) else text, object)
+    unknown = {name for name in set(names) if name and not is_time_zone(name)}
+    rows.reject(np.array([name in unknown for name in names], bool), "timezone is not a name such as America/Chicago")
+    return names
+
+
+def index_zones(names: list[str | None]) -> tuple[Integers, list[str]]:
+    zones = sorted({name for name in names if name})
+    places = {name: place for place, name in enumerate(zones)}
+    return np.array([places.get(name or "", -1) for name in names], dtype=np.int64), zones
+
+
+def open_participants(folder: Path, settings: Settings, plan: FeaturePlan | None) -> TableReader:
+    table = settings.table("participants")
+    if not (paths := find_table(folder, "participants", table.file)):
+        raise InputError(f"{folder} has no participants table; add participants.csv, or set tables.participants.file")
+    columns = [ID, Column("left_on", "date", required=False), Column("timezone", required=False), *_BIRTH]
+    if settings.participants.enrolment == "column":
+        columns.insert(1, Column("enrolled_on", "date"))
+    reader = TableReader("participants", paths, columns, table)
+    if plan:
+        names, optional = list(plan.attributes), {"age"} if any(reader.has(birth.name) for birth in _BIRTH) else set()
+        reader.recode_by_default(plan.attribute_recode)
+    else:
+        extra = [name for pattern in settings.participants.extra_attributes for name in reader.matching(pattern)]
+        names = list({header_key(name): name for name in (*extra, *BUILT_IN_ATTRIBUTES)}.values())
+        names = [*BUILT_IN_ATTRIBUTES, *(name for name in names if name not in BUILT_IN_ATTRIBUTES)]
+        optional = set(BUILT_IN_ATTRIBUTES) - set(extra)
+        reserved = {header_key(name) for column in columns for name in (column.name, *column.aliases)}
+        if clash := [name for name in names if header_key(name) in reserved]:
+            raise InputError(f"setting participants.extra_attributes: {clash[0]} identifies a person; remove it")
+    reader.columns += [
+        Column(name, "text" if name in BUILT_IN_CATEGORIES else "number", name not in optional) for name in names
+    ]
+    return reader
+
+
+def read_participants(reader: TableReader, settings: Settings, plan: FeaturePlan | None) -> Participants:
+    batches = list(reader.batches())
+    types = plan.attributes if plan else _attribute_types(reader, batches, settings)
+    default_zone = settings.participants.timezone or (plan.timezone if plan else None)
+    frames = [_read_rows(rows, types, default_zone) for rows in batches]
+    if not any(len(frame) for frame in frames):
+        raise InputError("\n  ".join(["participants has no usable row", *reader.report.describe_faults()]))
+    table = _one_row_each(pl.concat(frames), reader.report)
+    enrolled, left, born = (
+        table[name].fill_null(NEVER).to_numpy() for name in ("enrolled_on", "left_on", "birth_date")
+    )
+    if (known := enrolled[enrolled != NEVER]).size:
+        reader.report.first_date, reader.report.last_date = date_of(known.min()), date_of(known.max())
+    zone, zones = index_zones(table["timezone"].to_list())
+    attributes = {name: table[name].to_numpy() for name in types}
+    return Participants(table["participant_id"].to_list(), enrolled, left, born, zone, zones, attributes)
+
+
+def _attribute_types(reader: TableReader, batches: list[Rows], settings: Settings) -> dict[str, InputType]:
+    has_birth = any(reader.has(birth.name) for birth in _BIRTH)
+    names = [column.name for column in reader.columns if column.name not in _NOT_ATTRIBUTES]
+    names = [name for name in names if reader.has(name) or (name == "age" and has_birth)]
+    forced = {feature_name(name) for name in settings.participants.categories}
+    if unknown := forced.difference(names):
+        raise InputError(f"setting participants.categories: {min(unknown)} is not an attribute of this study")
+    return {name: "category" if name in forced else infer_type(name, batches) for name in names}
+
+
+def _read_rows(rows: Rows, types: Mapping[str, InputType], default_zone: str | None) -> pl.DataFrame:
+    ids, id_of_row = rows.identifiers()
+    enrolled = rows.dates("enrolled_on", required="enrolled_on" in rows.cells)
+    left, born = rows.dates("left_on", required=False), read_birth(rows)
+    rows.reject((left < enrolled) & (enrolled != NEVER), "left_on is before enrolled_on")
+    rows.reject((born > enrolled) & (born != NEVER), "birth_date is after enrolled_on (write the year in full)")
+    zones = read_zone_names(rows, default_zone)
+    dates = {"enrolled_on": enrolled, "left_on": left, "birth_date": born}
+    columns = [
+        pl.Series("participant_id", ids, pl.String).gather(id_of_row),
+        *(pl.Series(name, days).replace(NEVER, None) for name, days in dates.items()),
+        pl.Series("timezone", zones.tolist(), pl.String),
+        pl.Series("_line", rows.lines),
+    ]
+    for name, kind in types.items():
+        columns.append(as_series(name, read_attribute(rows, name, kind)))
+    return pl.DataFrame(columns).filter(rows.usable)
+
+
+def _one_row_each(table: pl.DataFrame, report: TableReport) -> pl.DataFrame:
+    """Repeated rows may fill each other's blanks, but never disagree."""
+    if table["participant_id"].is_duplicated().any():
+        people, facts = table.group_by("participant_id"), pl.exclude("participant_id", "_line").drop_nulls()
+        versions = people.agg(facts.n_unique(), "_line")
+        for name in table.drop("participant_id", "_line").columns:
+            if len(conflicts := versions.filter(pl.col(name) > 1).sort("participant_id")):
+                lines = ", ".join(map(str, conflicts["_line"][0][:5]))
+                raise InputError(
+                    f"{report.files[0]} lines {lines}: duplicate rows of one participant_id disagree on {name} "
+                    f"({len(conflicts):,} participants in all); keep the value as known at enrolment"
+                )
+        report.skipped["duplicate"] += len(table) - len(versions)
+        table = people.agg(facts.first())
+    report.used = len(table)
+    return table.sort("participant_id")

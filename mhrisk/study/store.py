@@ -1,0 +1,86 @@
+"""Holds a stream's clean records so that any range of people can be read back, in bounded memory."""
+
+import os
+import tempfile
+import weakref
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhrisk.arrays import Integers
+from mhrisk.study.ordering import take
+from mhrisk.study.stream_rules import Records
+
+BLOCK = 16  # people; ranges start at multiples of this, which keeps the index small
+MEMORY_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One batch, sorted by person. Each column is an array, or the array's place in the file."""
+
+    first_block: int
+    block_starts: Integers
+    columns: dict[str, NDArray[Any] | int]
+
+
+class RecordStore:
+    def __init__(self, people: int, empty: Records) -> None:
+        self.rows_of_block = np.zeros(-(-people // BLOCK), dtype=np.int64)
+        self._empty = empty
+        self._runs: list[_Run] = []
+        self._bytes = 0
+        self._file: IO[bytes] | None = None
+
+    def append(self, records: Records) -> None:
+        person = records["person"]
+        if not len(person):
+            return
+        if (person[1:] < person[:-1]).any():
+            records = take(records, np.argsort(person, kind="stable"))
+        blocks = records["person"] // BLOCK
+        counts = np.bincount(blocks - blocks[0])
+        self.rows_of_block[blocks[0] : blocks[-1] + 1] += counts
+        columns = {
+            name: self._keep(values.astype(self._empty[name].dtype, copy=False)) for name, values in records.items()
+        }
+        self._runs.append(_Run(int(blocks[0]), np.append(0, np.cumsum(counts)).astype(np.int32), columns))
+
+    def _keep(self, values: NDArray[Any]) -> NDArray[Any] | int:
+        self._bytes += values.nbytes
+        if self._bytes <= MEMORY_BYTES:
+            return values
+        if self._file is None:
+            # The file has no name, so nothing else can open it and it never outlives the process.
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        place = self._file.seek(0, os.SEEK_END)
+        self._file.write(values.data)
+        return place
+
+    def read(self, people: range, names: tuple[str, ...] = ()) -> Records:
+        """These people's records in no particular order, with all columns or just the named ones."""
+        blocks = np.array([people.start // BLOCK, -(-people.stop // BLOCK)])
+        spans = [(run, *run.block_starts.take(blocks - run.first_block, mode="clip").tolist()) for run in self._runs]
+        spans = [(run, start, stop) for run, start, stop in spans if stop > start]
+        return {
+            name: np.concatenate([self._empty[name], *(self._read(name, *span) for span in spans)])
+            for name in names or self._empty
+        }
+
+    def _read(self, name: str, run: _Run, start: int, stop: int) -> NDArray[Any]:
+        column, dtype = run.columns[name], self._empty[name].dtype
+        if not isinstance(column, int):
+            return column[start:stop]
+        assert self._file is not None
+        self._file.seek(column + start * dtype.itemsize)
+        return np.frombuffer(self._file.read((stop - start) * dtype.itemsize), dtype)
+
+
+def slices_of_people(cost_of_block: Integers, people: int, budget: int) -> list[range]:
+    """Consecutive ranges of people, each costing about `budget` at most."""
+    slice_of_block = (np.cumsum(cost_of_block) - cost_of_block) // budget
+    starts = (np.flatnonzero(np.diff(slice_of_block, prepend=-1)) * BLOCK).tolist()
+    return [range(start, stop) for start, stop in zip(starts, [*starts[1:], people], strict=True)]

@@ -1,0 +1,156 @@
+"""What a stream's rows mean: its columns, which rows are usable, and which are interactions.
+
+Study files and posted records both pass through `StreamCleaner`.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhrisk.arrays import Flags, Integers
+from mhrisk.conditions import Condition
+from mhrisk.errors import InputError
+from mhrisk.names import category_name, feature_name, header_key
+from mhrisk.plan import FeaturePlan, StreamPlan
+from mhrisk.reading.rows import Rows
+from mhrisk.reading.table import Column
+from mhrisk.reading.timestamps import on_own_clock
+from mhrisk.study import glucose_values
+from mhrisk.study.glucose_values import MG_DL, MMOL_L, NO_UNIT
+from mhrisk.study.participants import Participants
+
+# Besides its own columns, which are prefixed so that no name of the user's can clash, a record has
+# person, local, instant, timed and interaction.
+Records = dict[str, NDArray[Any]]
+Levels = defaultdict[str, dict[str, int]]
+VALUE, CATEGORY = "value:", "category:"
+READING_TYPE = "reading_type"
+MOST_LEVELS = 1000
+
+TIMESTAMP = Column("timestamp", "date")
+BUILT_IN_COLUMNS = {
+    "glucose": [
+        *(Column(name, "number", required=False) for name in (MG_DL, MMOL_L, NO_UNIT)),
+        *(Column(name, required=False) for name in ("feeling", "meal", READING_TYPE)),
+    ],
+    "coaching": [Column("outcome"), Column("minutes", "number", required=False), Column("channel", required=False)],
+    "events": [
+        Column("kind"),
+        Column("platform", required=False),
+        *(Column(name, "number", required=False) for name in ("seconds", "actions")),
+    ],
+}
+
+_MERELY_SENT = re.compile(
+    r"(reminder|notification|push)s?(_(sent|delivered|shown|displayed|scheduled|failed|ignored))?"
+)
+_MEALS = {"before": re.compile(r"(before|pre|fasting).*"), "after": re.compile(r"(after|post).*")}
+
+
+def built_in_level(column: str, text: str) -> str | None:
+    """`Report Shared` is `report_shared`, and `Pre-meal` is `before`."""
+    level = feature_name(category_name(text) or "") or None
+    if column == "meal" and level:
+        return next((meal for meal, spelling in _MEALS.items() if spelling.fullmatch(level)), level)
+    return level
+
+
+def condition_columns(plan: StreamPlan) -> list[tuple[str, Condition]]:
+    """Each condition of `active_if`, with the name under which its column is read."""
+    values = {header_key(name): name for name in plan.values}
+    conditions = map(Condition.parse, plan.active_if)
+    return [(values.get(header_key(rule.column), feature_name(rule.column)), rule) for rule in conditions]
+
+
+def stream_columns(name: str, plan: StreamPlan) -> list[Column]:
+    """The columns after the id and the timestamp. Those that the plan's signals use are required."""
+    if name in BUILT_IN_COLUMNS:
+        return [
+            Column(column.name, column.kind, column.required or plan.has(column.name))
+            for column in BUILT_IN_COLUMNS[name]
+        ]
+    numbers = dict.fromkeys([*plan.values, *(column for column, _ in condition_columns(plan))])
+    return [*(Column(column, "number") for column in numbers), *map(Column, plan.categories)]
+
+
+class StreamCleaner:
+    def __init__(self, name: str, plan: FeaturePlan, written_in: str | None = None, unit: str | None = None) -> None:
+        self.name, self._plan, self._stream = name, plan, plan.streams[name]
+        self._written_in, self._unit = written_in, unit
+        self.levels: Levels = defaultdict(dict)
+
+    def clean(self, rows: Rows, participants: Participants, match: Callable[[Rows], Integers]) -> Records:
+        """The records of all rows; `rows.usable` then says which to keep."""
+        records: Records = {CATEGORY + column: self._codes(rows, column) for column in self._stream.categories}
+        records |= {VALUE + column: rows.checked_numbers(column) for column in self._stream.values}
+        if self.name == "glucose":
+            self._read_glucose(rows, records)
+        # A stream that declares no columns records only that something happened.
+        filled = np.full(len(rows), not records)
+        for key, values in records.items():
+            filled |= ~np.isnan(values) if key.startswith(VALUE) else values >= 0
+        rows.skip(~filled, "all values are empty")
+        interaction = self._apply_rules(rows, records)
+        stamps = rows.timestamps(TIMESTAMP.name)
+        person = match(rows)
+        zone = participants.zone[person] if participants.zones else person
+        local, instant = on_own_clock(stamps, zone, participants.zones, self._written_in)
+        return records | {
+            "person": person,
+            "local": local,
+            "instant": instant,
+            "timed": stamps.timed,
+            "interaction": interaction,
+        }
+
+    def _codes(self, rows: Rows, column: str) -> Integers:
+        levels = self.levels[column]
+
+        def code(text: str) -> int:
+            level = built_in_level(column, text) if self.name in BUILT_IN_COLUMNS else category_name(text)
+            if len(levels) > MOST_LEVELS:
+                raise InputError(
+                    f"{rows.file}: {column} has over {MOST_LEVELS:,} different values; expected a category"
+                )
+            return -1 if level is None else levels.setdefault(level, len(levels))
+
+        return rows.apply(column, code, np.int16)
+
+    def _is(self, records: Records, column: str, test: Callable[[str], object]) -> Flags:
+        # The last entry answers for the code -1, which is "missing".
+        answers = np.array([*(bool(test(level)) for level in self.levels[column]), False])
+        matches: Flags = answers[records[CATEGORY + column]]
+        return matches
+
+    def _read_glucose(self, rows: Rows, records: Records) -> None:
+        records[CATEGORY + READING_TYPE] = self._codes(rows, READING_TYPE)
+        unknown = self._is(records, READING_TYPE, lambda level: level not in ("meter", "scan", "sensor"))
+        rows.reject(unknown, f"{READING_TYPE} is not meter, scan or sensor")
+        worn = self._is(records, READING_TYPE, lambda level: level != "meter")
+        low = np.where(worn, glucose_values.SENSOR_LOW, self._plan.meter_low)
+        high = np.where(worn, glucose_values.SENSOR_HIGH, self._plan.meter_high)
+        records[VALUE + MG_DL] = glucose_values.read_glucose(rows, self._unit, low, high)
+
+    def _apply_rules(self, rows: Rows, records: Records) -> Flags:
+        """Sets aside what breaks the stream's own rules, and says which rows the participant caused."""
+        if self.name in BUILT_IN_COLUMNS:
+            for column in self._stream.values:
+                rows.reject(records[VALUE + column] < 0, f"{column} is negative")
+        match self.name:
+            case "glucose":
+                rows.reject(np.isnan(records[VALUE + MG_DL]), "glucose is empty")
+            case "coaching":
+                known = self._is(records, "outcome", lambda level: level in ("reached", "missed"))
+                rows.reject(~known, "outcome is not reached or missed (map your own with tables.coaching.recode)")
+                return self._is(records, "outcome", lambda level: level == "reached")
+            case "events":
+                rows.reject(records[CATEGORY + "kind"] < 0, "kind is empty")
+                return ~self._is(records, "kind", _MERELY_SENT.fullmatch)
+        for column, condition in condition_columns(self._stream):
+            values = records[VALUE + column] if column in self._stream.values else rows.checked_numbers(column)
+            rows.skip(~condition.holds(values), "not active, by active_if")
+        return np.ones(len(rows), dtype=bool)

@@ -1,0 +1,160 @@
+"""One pass over a study folder. After it, features are a pure function of the records, the plan and the windows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from mhrisk.arrays import NEVER, day_number
+from mhrisk.errors import InputError
+from mhrisk.plan import FeaturePlan, StreamPlan
+from mhrisk.reading.report import TableReport
+from mhrisk.settings import BUILT_IN_STREAMS, Settings
+from mhrisk.settings_file import load_settings
+from mhrisk.study.as_of import settle_as_of
+from mhrisk.study.participants import NOBODY, Participants, open_participants, read_participants
+from mhrisk.study.streams import Stream, open_stream, read_stream
+
+MOST_SIGNAL_LEVELS = 50
+_SHAPES_FEATURES = (
+    *("windows.days", "windows.inactivity_days", "windows.anchor"),
+    *("streams", "participants.extra_attributes", "participants.categories", "glucose.meter"),
+)
+
+
+@dataclass
+class Study:
+    folder: Path
+    settings: Settings
+    plan: FeaturePlan
+    participants: Participants = NOBODY
+    streams: dict[str, Stream] = field(default_factory=dict)
+    newest_day: int | None = None
+    reports: list[TableReport] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def as_of(self) -> int:
+        if not self.streams:
+            raise InputError(
+                f"{self.folder} has no stream, so it has no windows; add a glucose, coaching or events table, "
+                "or declare your own under [streams] in study.toml"
+            )
+        if self.newest_day is None:
+            raise InputError(f"{self.folder} has no usable stream record; add some, or set windows.as_of")
+        return self.newest_day
+
+    @contextmanager
+    def collecting_problems(self) -> Iterator[None]:
+        """Lets the survey go on to the next table, so that the user learns of every problem at once."""
+        try:
+            yield
+        except InputError as problem:
+            self.problems.append(str(problem))
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise InputError("\n".join(self.problems))
+
+
+def open_study(
+    folder: Path, overrides: Sequence[str] = (), remembered: FeaturePlan | None = None, *, streams: bool = True
+) -> Study:
+    """`remembered` is a model's plan, which then decides what is read and how it is windowed."""
+    study = survey_study(folder, overrides, remembered, streams=streams)
+    study.raise_problems()
+    return study
+
+
+def survey_study(
+    folder: Path, overrides: Sequence[str] = (), remembered: FeaturePlan | None = None, *, streams: bool = True
+) -> Study:
+    """Like `open_study`, but leaves the problems in `Study.problems`."""
+    settings = load_settings(folder, overrides, remembered.streams if remembered else ())
+    if remembered:
+        _refuse_overrides(overrides, settings, remembered)
+    study = Study(folder, settings, remembered or _plan_from(settings))
+    with study.collecting_problems():
+        _add_participants(study, remembered)
+    if streams or settings.participants.enrolment == "first_record":
+        for name in remembered.streams if remembered else [*BUILT_IN_STREAMS, *sorted(settings.streams)]:
+            with study.collecting_problems():
+                _add_stream(study, name, remembered)
+        _settle_dates(study)
+        for stream in study.streams.values():
+            with study.collecting_problems():
+                _settle_stream_plan(study, stream, remembered)
+    return study
+
+
+def _plan_from(settings: Settings) -> FeaturePlan:
+    return FeaturePlan(
+        **settings.windows.model_dump(exclude={"as_of"}),
+        **settings.glucose.model_dump(exclude={"unit"}),
+        timezone=settings.participants.timezone,
+        attributes={},
+        streams={},
+    )
+
+
+def _refuse_overrides(overrides: Sequence[str], settings: Settings, remembered: FeaturePlan) -> None:
+    asked = _plan_from(settings)
+    for key in (override.partition("=")[0].strip() for override in overrides):
+        name = key.rpartition(".")[2]
+        if key.startswith(_SHAPES_FEATURES) and getattr(asked, name, 0) != getattr(remembered, name, 1):
+            raise InputError(f"--set {key}: the model remembers this setting; to change it, train a new model")
+
+
+def _add_participants(study: Study, remembered: FeaturePlan | None) -> None:
+    reader = open_participants(study.folder, study.settings, remembered)
+    study.reports.append(reader.report)
+    study.participants = read_participants(reader, study.settings, remembered)
+    if not remembered:
+        types = study.participants.attribute_types
+        recode = {name: recode for name, recode in reader.recodes.items() if name in types}
+        study.plan = study.plan.model_copy(update={"attributes": types, "attribute_recode": recode})
+    reader.report.stop_if_too_faulty()
+
+
+def _with_stream(study: Study, name: str, plan: StreamPlan) -> FeaturePlan:
+    return study.plan.model_copy(update={"streams": study.plan.streams | {name: plan}})
+
+
+def _add_stream(study: Study, name: str, remembered: FeaturePlan | None) -> None:
+    if opened := open_stream(study.folder, name, study.settings, remembered.streams[name] if remembered else None):
+        reader, stream_plan = opened
+        study.reports.append(reader.report)
+        plan = _with_stream(study, name, stream_plan)
+        study.streams[name] = read_stream(reader, plan, study.participants, study.settings.glucose.unit)
+        study.plan = plan
+
+
+def _settle_dates(study: Study) -> None:
+    streams, fixed = study.streams.values(), study.settings.windows.as_of
+    study.newest_day = (
+        day_number(fixed) if fixed else settle_as_of(streams, study.participants, study.plan.inactivity_days)
+    )
+    if study.settings.participants.enrolment == "first_record":
+        never = np.full(len(study.participants), NEVER)
+        first = np.minimum.reduce([never, *(stream.first_day for stream in streams)])
+        study.participants = replace(study.participants, enrolled=first)
+
+
+def _settle_stream_plan(study: Study, stream: Stream, remembered: FeaturePlan | None) -> None:
+    name, plan = stream.name, study.plan.streams[stream.name]
+    as_of = NEVER - 1 if study.newest_day is None else study.newest_day
+    # An empty built-in stream keeps the signals that it usually has.
+    has_times = stream.first_timed_day <= as_of or (not stream.report.used and name in BUILT_IN_STREAMS)
+    if remembered:
+        if plan.has_times and stream.report.used and stream.first_timed_day == NEVER:
+            raise InputError(f"{name}: the model uses times of day, and these timestamps are dates only")
+        return
+    levels = {column: [] if name in BUILT_IN_STREAMS else sorted(stream.levels[column]) for column in plan.categories}
+    if crowded := [column for column, found in levels.items() if len(found) > MOST_SIGNAL_LEVELS]:
+        raise InputError(
+            f"streams.{name}.categories: {crowded[0]} has over {MOST_SIGNAL_LEVELS} different values; "
+            f"group them with tables.{name}.recode, or leave the column out"
+        )
+    study.plan = _with_stream(study, name, plan.model_copy(update={"has_times": has_times, "categories": levels}))

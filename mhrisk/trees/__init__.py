@@ -1,0 +1,1 @@
+"""Scores LightGBM's trees and computes their exact SHAP values, without LightGBM."""

@@ -1,0 +1,83 @@
+"""Tables of (person, first date, last date), and the status of each window."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mhrisk.arrays import NEVER, Flags, Integers, person_day_key, ranges
+from mhrisk.study.participants import Participants
+from mhrisk.study.stream_rules import Records
+
+ELIGIBLE, NOT_ENROLLED, INACTIVE, NO_DATA = "eligible", "not_enrolled", "inactive", "no_data"
+LEFT, NO_WINDOW = "left", "no_window"
+WINDOW_STATUSES = (ELIGIBLE, NOT_ENROLLED, INACTIVE, NO_DATA)
+STATUSES = (*WINDOW_STATUSES, LEFT, NO_WINDOW)
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Sorted by person, then by date. Both `start` and `end` are included."""
+
+    person: Integers
+    end: Integers
+    days: int
+
+    def __len__(self) -> int:
+        return len(self.person)
+
+    def __getitem__(self, rows: slice | Flags | Integers) -> Self:
+        return type(self)(self.person[rows], self.end[rows], self.days)
+
+    @property
+    def start(self) -> Integers:
+        return self.end - (self.days - 1)
+
+    def of_people(self, people: range) -> Self:
+        return self[slice(*np.searchsorted(self.person, [people.start, people.stop]))]
+
+    def latest(self, count: int = 1) -> Self:
+        """Each person's last `count` windows."""
+        later_person = np.append(self.person[count:], np.full(min(count, len(self)), -1))
+        return self[self.person != later_person]
+
+
+def regular_windows(participants: Participants, days: int, as_of: int, *, from_enrolment: bool) -> Windows:
+    last_day = np.minimum(participants.left, as_of)
+    enrolled = participants.enrolled
+    first_end = enrolled + (days - 1 if from_enrolment else (as_of - enrolled) % days)
+    counts = np.maximum((last_day - first_end) // days + 1, 0)
+    person = np.repeat(np.arange(len(participants)), counts)
+    return Windows(person, first_end[person] + days * ranges(np.zeros_like(counts), counts), days)
+
+
+def windows_ending_on(participants: Participants, person: Integers, end: Integers, days: int, as_of: int) -> Windows:
+    allowed = (end >= participants.enrolled[person]) & (end <= np.minimum(participants.left[person], as_of))
+    _, rows = np.unique(person_day_key(person, end)[allowed], return_index=True)
+    return Windows(person[allowed][rows], end[allowed][rows], days)
+
+
+def latest_interaction(windows: Windows, streams: Iterable[Records]) -> Integers:
+    """The date of each window's latest interaction up to its end, or -NEVER. Records are as `in_order_once` gives."""
+    latest = np.full(len(windows), -NEVER)
+    ends = person_day_key(windows.person, windows.end)
+    for records in streams:
+        keys = records["key"][records["interaction"]]
+        if len(keys):
+            # Keys of one person differ by days; another person's key is further off than any date.
+            before = np.searchsorted(keys, ends, side="right") - 1
+            found = np.where(before >= 0, windows.end - (ends - keys[before]), -NEVER)
+            latest = np.maximum(latest, found)
+    return latest
+
+
+def window_status(windows: Windows, enrolled: Integers, latest: Integers, inactivity_days: int) -> NDArray[Any]:
+    """Each window's index in WINDOW_STATUSES."""
+    start = windows.start
+    status = np.zeros(len(windows), dtype=np.uint8)
+    status[latest < start] = WINDOW_STATUSES.index(NO_DATA)
+    status[windows.end - latest >= inactivity_days] = WINDOW_STATUSES.index(INACTIVE)
+    status[start < enrolled[windows.person]] = WINDOW_STATUSES.index(NOT_ENROLLED)
+    return status

@@ -1,0 +1,51 @@
+"""What is known of each participant's mental health, and since when."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from mhrisk.arrays import NEVER, Flags, Floats, Integers
+from training.labels.coverage import Coverage
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """One entry a person."""
+
+    case_from: Integers  # the date on which the evidence became enough, or NEVER
+    doubt_from: Integers  # the date of the first evidence of any kind, or NEVER
+    observed: Flags  # whether the lack of evidence means anything
+
+    @property
+    def label(self) -> Floats:
+        """1, 0, or NaN where unclear or unknown."""
+        is_control = self.observed & (self.doubt_from == NEVER)
+        return np.where(self.case_from != NEVER, 1.0, np.where(is_control, 0.0, np.nan))
+
+    def replaced(self, people: Flags, other: Self) -> Self:
+        pairs = zip(vars(other).values(), vars(self).values(), strict=True)
+        return type(self)(*(np.where(people, theirs, ours) for theirs, ours in pairs))
+
+
+@dataclass(frozen=True)
+class Assessments:
+    """Dated labels, sorted by person and date, one for each."""
+
+    person: Integers
+    day: Integers
+    label: Floats
+
+
+@dataclass(frozen=True)
+class GroundTruth:
+    definition: str  # in words, for the report
+    verdicts: Verdicts
+    evidence: pl.Series
+    followed_until: Integers
+    is_dated: bool = True
+    assessments: Assessments | None = None
+    coverage: Coverage | None = None
+    by_claims: Verdicts | None = None  # `observed` is then "has claims"
+    counts: pl.DataFrame = field(default_factory=pl.DataFrame)  # people for each drug and code
