@@ -35,4 +35,5 @@ def person_day_key(person: Integers, day: Integers) -> Integers:
 def ranges(starts: Integers, counts: Integers) -> Integers:
     """`arange(start, start + count)` for each pair, joined."""
     offsets = np.cumsum(counts) - counts
-    return np.arange(counts.sum()) + np.repeat(starts - offsets, counts)
+    joined: Integers = np.arange(counts.sum()) + np.repeat(starts - offsets, counts)
+    return joined

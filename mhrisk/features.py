@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from mhrisk.arrays import Integers
 from mhrisk.frames import as_dates, as_series
 from mhrisk.plan import FeaturePlan
+from mhrisk.progress import Advance
 from mhrisk.signals.catalogue import Feature, features_of
 from mhrisk.signals.view import View
 from mhrisk.study.participants import Participants
@@ -87,3 +88,9 @@ def study_features(
     for people in slices_of_people(cost, len(study.participants), SLICE_ROWS):
         streams = {name: (stream.ordered(people), stream.levels) for name, stream in study.streams.items()}
         yield compute_features(study.plan, features, study.participants, streams, windows.of_people(people))
+
+
+def feature_frames(study: Study, windows: Windows, advance: Advance) -> Iterator[pl.DataFrame]:
+    for part in study_features(study, windows):
+        yield part.frame(study.participants)
+        advance(len(part.windows))

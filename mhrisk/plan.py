@@ -34,6 +34,7 @@ class FeaturePlan(Stored):
     meter_high: float = 600
     timezone: str | None = None
     attribute_recode: Recodes = {}
+    audit_only: list[str] = []  # attributes that the model does not use, so scoring does not need them
 
     @property
     def history_days(self) -> int:

@@ -1,5 +1,6 @@
 """Writes an output table, in the format that its extension names."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from mhrisk.errors import InputError
 from mhrisk.names import FORMULA_STARTS
 
 MOST_SHEET_ROWS = 1_048_575
-_FORMULA = f"^([{''.join(sorted(FORMULA_STARTS, key=lambda start: start == '-'))}\t\r])"
+_FORMULA = f"^({'|'.join(map(re.escape, FORMULA_STARTS))})"
 
 
 def check_output(path: Path) -> None:
@@ -20,7 +21,11 @@ def check_output(path: Path) -> None:
 
 
 def write_table(
-    path: Path, parts: Iterable[pl.DataFrame], more_sheets: Mapping[str, pl.DataFrame] | None = None
+    path: Path,
+    parts: Iterable[pl.DataFrame],
+    *,
+    sheet: str = "Table",
+    more_sheets: Mapping[str, pl.DataFrame] | None = None,
 ) -> int:
     """Writes the parts one after another, and returns the number of rows. Only a workbook has more sheets."""
     check_output(path)
@@ -30,7 +35,7 @@ def write_table(
                 return _write_csv(draft, parts)
             case ".parquet":
                 return _write_parquet(draft, parts)
-        return _write_workbook(draft, {"Table": pl.concat(parts), **(more_sheets or {})})
+        return _write_workbook(draft, {sheet: pl.concat(parts), **(more_sheets or {})})
 
 
 def _write_csv(path: Path, parts: Iterable[pl.DataFrame]) -> int:

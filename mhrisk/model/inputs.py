@@ -1,7 +1,7 @@
 """Turns features into the matrix that the members see. An unknown value is never read as 0 or as a category."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,16 +47,16 @@ class InputEncoder:
             category = category_name(self._recodes.get(name, {}).get(folded(text), text))
         return math.nan if category is None else codes.get(category, UNSEEN)
 
-    def raw(self, columns: Mapping[str, NDArray[Any]]) -> Floats:
+    def raw(self, column: Callable[[str], NDArray[Any]], rows: int) -> Floats:
         """Columns of floats, or of text and None, as one matrix."""
-        matrix = np.empty((len(columns[self.names[0]]), len(self.names)))
+        matrix = np.empty((rows, len(self.names)))
         for place, name in enumerate(self.names):
             if name in self.codes:
-                texts = columns[name].tolist()
+                texts = column(name).tolist()
                 codes = {text: self.code(name, text) for text in set(texts)}
                 matrix[:, place] = [codes[text] for text in texts]
             else:
-                matrix[:, place] = columns[name]
+                matrix[:, place] = column(name)
         return matrix
 
     def impute(self, raw: Floats) -> tuple[Floats, Flags]:

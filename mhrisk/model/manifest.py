@@ -51,7 +51,9 @@ class Manifest(Stored):
     inputs: list[Input]
     features: list[Input]
     summaries: dict[str, Summary]
-    score_summary: Summary | None = None
+    demographics_only: dict[str, float] = {}  # weights of the baseline that evaluations compare with
+    score_summary: Summary = Summary(missing_share=0, typical=None)
+    training_participants: int = 0
 
 
 def checksum(data: bytes) -> str:

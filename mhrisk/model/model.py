@@ -40,6 +40,10 @@ class Predictions:
     contributions: Floats  # by row and feature; no features unless a scale was asked for
     imputed: Flags  # by row and input
 
+    def __getitem__(self, rows: slice) -> "Predictions":
+        scores = self.status[rows], self.risk_score[rows], self.probability[rows], self.flagged[rows]
+        return Predictions(*scores, self.base_value, self.contributions[rows], self.imputed[rows])
+
 
 class Model:
     def __init__(self, manifest: Manifest, members: Sequence[str]) -> None:
@@ -105,7 +109,7 @@ class Model:
 
     def _shows_interaction(self, raw: Floats) -> Flags:
         counts = raw[:, list(self._interaction_counts)]
-        shown: Flags = (counts > 0).any(axis=1)
+        shown: Flags = np.logical_or.reduce(counts > 0, axis=1)
         if not shown.all():
             # Where a count is unknown, any other sign of life in its stream will do.
             for place, signals in self._interaction_counts.items():

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from mhrisk.arrays import Floats, Integers
 from mhrisk.errors import InputError
@@ -83,9 +82,10 @@ def _raw_matrix(model: "Model", frame: pd.DataFrame) -> Floats:
     return raw
 
 
-def _codes(model: "Model", name: str, column: "pd.Series[Any]") -> NDArray[Any]:
+def _codes(model: "Model", name: str, column: "pd.Series[Any]") -> Floats:
     rows, values = pd.factorize(column.array)
-    return np.array([*(model.encoder.code(name, cell_text(value)) for value in values), np.nan])[rows]
+    codes: Floats = np.array([*(model.encoder.code(name, cell_text(value)) for value in values), np.nan])[rows]
+    return codes
 
 
 def _numbers(name: str, column: "pd.Series[Any]") -> Floats:

@@ -38,8 +38,13 @@ def read_number(text: str, decimal_mark: Callable[[], str]) -> float:
         return math.nan
     with_dot, with_comma = _read_with(text, "."), _read_with(text, ",")
     if with_dot is None:
-        return _TRUTH.get(text.casefold(), UNREADABLE) if with_comma is None else with_comma
+        return UNREADABLE if with_comma is None else with_comma
     return with_dot if with_comma is None or with_comma == with_dot or decimal_mark() == "." else with_comma
+
+
+def read_number_or_truth(text: str, decimal_mark: Callable[[], str]) -> float:
+    """For a column of the user's own, where yes and no are 1 and 0."""
+    return _TRUTH[text.casefold()] if text.casefold() in _TRUTH else read_number(text, decimal_mark)
 
 
 def read_numbers(cells: Cells, decimal_mark: Callable[[], str], rule: Callable[[str], float] | None = None) -> Floats:
@@ -48,7 +53,7 @@ def read_numbers(cells: Cells, decimal_mark: Callable[[], str], rule: Callable[[
     if isinstance(cells, pl.Series) and cells.dtype == pl.Float32:
         cells = cells.cast(pl.String)  # 0.1 as written, not 0.10000000149
         numbers = cells.cast(pl.Float64).to_numpy(writable=True)
-    elif isinstance(cells, pl.Series) and (cells.dtype.is_numeric() or cells.dtype == pl.Boolean):
+    elif isinstance(cells, pl.Series) and cells.dtype.is_numeric():
         numbers = cells.cast(pl.Float64).to_numpy(writable=True)
     elif isinstance(cells, pl.Series) and cells.dtype == pl.String:
         plain = cells.cast(pl.Float64, strict=False)
@@ -58,6 +63,8 @@ def read_numbers(cells: Cells, decimal_mark: Callable[[], str], rule: Callable[[
         numbers = plain.to_numpy(writable=True)
         if odd.any():
             numbers[odd.to_numpy()] = apply_rule(cells.filter(odd), rule, np.float64)
+    elif not isinstance(cells, pl.Series) and set(map(type, cells)) <= {float, type(None)}:
+        numbers = np.array(cells, dtype=np.float64)
     else:
         numbers = apply_rule(cells, rule, np.float64)
     numbers[np.abs(numbers) > LARGEST] = UNREADABLE

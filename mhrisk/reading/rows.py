@@ -13,7 +13,7 @@ from mhrisk.errors import InputError
 from mhrisk.names import folded
 from mhrisk.reading.cells import Cells, apply_rule, distinct
 from mhrisk.reading.dates import BLANK, INVALID, DateStyle
-from mhrisk.reading.numbers import read_numbers
+from mhrisk.reading.numbers import read_number_or_truth, read_numbers
 from mhrisk.reading.report import TableReport
 from mhrisk.reading.timestamps import Timestamps, read_timestamps
 from mhrisk.settings import Recodes
@@ -77,8 +77,10 @@ class Rows:
         cells = self.text(name).tolist() if self._recode(name) else self.cells[name]
         return read_numbers(cells, self.decimal_mark, rule)
 
-    def checked_numbers(self, name: str) -> Floats:
-        numbers = self.numbers(name)
+    def checked_numbers(self, name: str, *, truth_is_number: bool = False) -> Floats:
+        numbers = self.numbers(
+            name, (lambda text: read_number_or_truth(text, self.decimal_mark)) if truth_is_number else None
+        )
         self.reject(np.isinf(numbers), f"{name} is not a number")
         return numbers
 

@@ -39,6 +39,10 @@ class Feature:
     signal: Signal | None = None
 
     @property
+    def is_learnt_from(self) -> bool:
+        return self.signal is None or self.signal.learnt_from
+
+    @property
     def family(self) -> str:
         return _FAMILIES.get(self.stream, self.stream) if self.stream else DEMOGRAPHICS
 

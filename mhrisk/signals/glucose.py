@@ -1,12 +1,12 @@
 """Glucometer signals. Levels use every reading; checking behaviour uses only those that a person chose to make."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from mhrisk.arrays import Floats
+from mhrisk.arrays import Flags, Floats
 from mhrisk.plan import StreamPlan
 from mhrisk.signals.habits import habit_signals
 from mhrisk.signals.levels import level_signals
@@ -18,7 +18,7 @@ from mhrisk.study.stream_rules import READING_TYPE
 # More readings than this in a day come from a sensor, whatever the file says.
 MOST_CHECKS_A_DAY = 48
 _OVER_ALL_READINGS = ("glucose_count", "glucose_active_days_share", "glucose_weekend_share", "glucose_night_share")
-_RANGES = {
+_RANGES: dict[str, tuple[str, Callable[[Floats], Flags]]] = {
     "below_54": ("under 54 mg/dL", lambda glucose: glucose < 54),
     "below_70": ("under 70 mg/dL", lambda glucose: glucose < 70),
     "in_range": ("from 70 to 180 mg/dL", lambda glucose: (glucose >= 70) & (glucose <= 180)),

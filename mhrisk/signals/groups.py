@@ -68,7 +68,7 @@ def _steps(values: Floats, offsets: Integers) -> Floats:
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:
     """NaN where the denominator is 0."""
-    return np.divide(numerator, denominator, out=np.full(len(numerator), np.nan), where=denominator != 0)
+    return numerator / np.where(denominator != 0, denominator, np.nan)
 
 
 class Groups:

@@ -15,7 +15,7 @@ from mhrisk.windows import Windows
 Result = TypeVar("Result")
 
 
-def _offsets(counts: Integers) -> Integers:
+def _offsets(counts: Integers | Flags) -> Integers:
     offsets = np.zeros(len(counts) + 1, dtype=np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
@@ -93,7 +93,8 @@ class View:
     @cached_property
     def weekday(self) -> Integers:
         """0 on Monday."""
-        return (self.column("day") + 3) % 7
+        weekday: Integers = (self.column("day") + 3) % 7
+        return weekday
 
     @cached_property
     def weekend(self) -> Flags:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def settle_as_of(streams: Collection[Stream], participants: Participants, inacti
     days, total = sorted(records_on_day, reverse=True), records_on_day.total()
     most_after_long_gap = max(_SHARE_AFTER_LONG_GAP * total, min(_FEW_ROWS, _FEW_ROWS_SHARE * total))
     as_of, later = days[0], 0
-    for day, previous in zip(days, days[1:], strict=False):
+    for day, previous in pairwise(days):
         later += records_on_day[day]
         if later > most_after_long_gap:
             break

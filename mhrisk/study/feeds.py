@@ -15,11 +15,14 @@ _STANDARD_DEVIATIONS = 4
 
 
 def check_feeds(study: Study) -> None:
-    if not study.settings.scoring.check_feeds:
-        return
-    if problems := [problem for stream in study.streams.values() if (problem := _problem(study, stream))]:
+    if problems := feed_problems(study):
         advice = "Load the missing records, or set windows.as_of to a date that every stream reaches"
         raise InputError("\n".join([*problems, f"{advice}. If the drop is real, set scoring.check_feeds = false"]))
+
+
+def feed_problems(study: Study) -> list[str]:
+    streams = study.streams.values() if study.settings.scoring.check_feeds else ()
+    return [problem for stream in streams if (problem := _problem(study, stream))]
 
 
 def _problem(study: Study, stream: Stream) -> str | None:
@@ -73,4 +76,5 @@ def _people_active_each_day(stream: Stream, first: int, last: int) -> tuple[Inte
 def _people_enrolled_each_day(study: Study, first: int, last: int) -> Integers:
     days, participants = np.arange(first, last + 1), study.participants
     joined = np.searchsorted(np.sort(participants.enrolled), days, side="right")
-    return np.maximum(joined - np.searchsorted(np.sort(participants.left), days), 0)
+    enrolled: Integers = joined - np.searchsorted(np.sort(participants.left), days)
+    return enrolled.clip(min=0)

@@ -71,4 +71,5 @@ def in_wrong_unit(person: Integers, glucose: Floats, low: float) -> Flags:
     """Marks the people whose readings are all too low to be mg/dL: one meter set to mmol/L among many."""
     readings = np.bincount(person[glucose != low], minlength=person.max(initial=0) + 1)
     plausible = np.bincount(person[glucose >= _UNIT_BOUNDARY], minlength=len(readings))
-    return (readings >= 2 * _ENOUGH_READINGS) & (plausible == 0)
+    wrong: Flags = (readings >= 2 * _ENOUGH_READINGS) & (plausible == 0)
+    return wrong

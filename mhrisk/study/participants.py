@@ -71,7 +71,8 @@ NOBODY = Participants([], *(np.empty(0, dtype=np.int64),) * 4, [], {})
 def _sortable_date(days: Integers) -> Integers:
     dates = days.astype("datetime64[D]")
     months = dates.astype("datetime64[M]")
-    return months.astype(np.int64) * 32 + (dates - months).astype(np.int64)
+    sortable: Integers = months.astype(np.int64) * 32 + (dates - months).astype(np.int64)
+    return sortable
 
 
 def read_birth(rows: Rows) -> Integers:
@@ -108,6 +109,7 @@ def open_participants(folder: Path, settings: Settings, plan: FeaturePlan | None
     reader = TableReader("participants", paths, columns, table)
     if plan:
         names, optional = list(plan.attributes), {"age"} if any(reader.has(birth.name) for birth in _BIRTH) else set()
+        optional |= set(plan.audit_only)
         reader.recode_by_default(plan.attribute_recode)
     else:
         extra = [name for pattern in settings.participants.extra_attributes for name in reader.matching(pattern)]

@@ -63,8 +63,8 @@ class RecordStore:
     def read(self, people: range, names: tuple[str, ...] = ()) -> Records:
         """These people's records in no particular order, with all columns or just the named ones."""
         blocks = np.array([people.start // BLOCK, -(-people.stop // BLOCK)])
-        spans = [(run, *run.block_starts.take(blocks - run.first_block, mode="clip").tolist()) for run in self._runs]
-        spans = [(run, start, stop) for run, start, stop in spans if stop > start]
+        bounds = (run.block_starts.take(blocks - run.first_block, mode="clip").tolist() for run in self._runs)
+        spans = [(run, start, stop) for run, (start, stop) in zip(self._runs, bounds, strict=True) if stop > start]
         return {
             name: np.concatenate([self._empty[name], *(self._read(name, *span) for span in spans)])
             for name in names or self._empty

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mhrisk.arrays import Flags, Integers
+from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.conditions import Condition
 from mhrisk.errors import InputError
 from mhrisk.names import category_name, feature_name, header_key
@@ -86,7 +86,7 @@ class StreamCleaner:
     def clean(self, rows: Rows, participants: Participants, match: Callable[[Rows], Integers]) -> Records:
         """The records of all rows; `rows.usable` then says which to keep."""
         records: Records = {CATEGORY + column: self._codes(rows, column) for column in self._stream.categories}
-        records |= {VALUE + column: rows.checked_numbers(column) for column in self._stream.values}
+        records |= {VALUE + column: self._numbers(rows, column) for column in self._stream.values}
         if self.name == "glucose":
             self._read_glucose(rows, records)
         # A stream that declares no columns records only that something happened.
@@ -106,6 +106,9 @@ class StreamCleaner:
             "timed": stamps.timed,
             "interaction": interaction,
         }
+
+    def _numbers(self, rows: Rows, column: str) -> Floats:
+        return rows.checked_numbers(column, truth_is_number=self.name not in BUILT_IN_COLUMNS)
 
     def _codes(self, rows: Rows, column: str) -> Integers:
         levels = self.levels[column]
@@ -151,6 +154,6 @@ class StreamCleaner:
                 rows.reject(records[CATEGORY + "kind"] < 0, "kind is empty")
                 return ~self._is(records, "kind", _MERELY_SENT.fullmatch)
         for column, condition in condition_columns(self._stream):
-            values = records[VALUE + column] if column in self._stream.values else rows.checked_numbers(column)
+            values = records[VALUE + column] if column in self._stream.values else self._numbers(rows, column)
             rows.skip(~condition.holds(values), "not active, by active_if")
         return np.ones(len(rows), dtype=bool)

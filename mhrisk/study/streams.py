@@ -87,7 +87,7 @@ def open_stream(
         values = [column for pattern in declared.values for column in reader.matching(pattern)]
         taken = {header_key(column) for column in (*categories, ID.name, TIMESTAMP.name)}
         values = list({header_key(column): column for column in values if header_key(column) not in taken}.values())
-        plan = StreamPlan(values=values, categories=dict.fromkeys(categories, []), active_if=declared.active_if)
+        plan = StreamPlan(values=values, categories={column: [] for column in categories}, active_if=declared.active_if)
     else:
         special = (MG_DL, MMOL_L, NO_UNIT, READING_TYPE)
         present = [c for c in BUILT_IN_COLUMNS[name] if c.name not in special and (c.required or reader.has(c.name))]

@@ -29,7 +29,7 @@ class Forest:
 
     def run(self, rows: Floats, *, explain: bool = True) -> tuple[Floats, Floats]:
         """Margins by row and group, and SHAP values by row, group and feature (no features unless `explain`)."""
-        rows = np.require(rows, np.float64, "CW")
+        rows = np.require(rows, np.float64, ("C", "W"))
         if rows.ndim != 2 or rows.shape[1] != self.features:
             raise ValueError(f"expected rows of {self.features} features")
         margins = np.empty((len(rows), len(self.expected)))

@@ -51,7 +51,7 @@ def read_coverage(study: Study, tables: Collection[str]) -> Coverage | None:
     study.reports.append(reader.report)
     matcher = IdMatcher(study.participants, reader.report)
     held = {name for table in tables for name in _SOURCES[table]}
-    spans = [np.empty((2, 0), dtype=np.int64)]
+    spans: list[Integers] = [np.empty((2, 0), dtype=np.int64)]
     for rows in reader.batches():
         start, end = rows.dates("starts_on", required=False), rows.dates("ends_on", required=False)
         start[start == NEVER] = -NEVER

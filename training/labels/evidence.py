@@ -124,7 +124,7 @@ class _Finder:
         finding = f"{uncovered.total():,} of {counts.total():,} rows are in {names}, which no list covers"
         if uncovered.total() > counts.total() / 2:
             raise InputError(
-                f"{reader.name}: {finding}, so cases would pass for controls. Add your own list with labels.code_lists, "
+                f"{reader.name}: {finding}, so cases would pass for controls. Add a list with labels.code_lists, "
                 "or name systems that say nothing of mental health in labels.ignore_systems"
             )
         reader.report.note(finding)

@@ -15,7 +15,7 @@ from mhrisk.reading.table import ID, Column, TableReader
 from mhrisk.settings import LabelSettings
 from mhrisk.study.matching import IdMatcher
 from mhrisk.study.survey import Study
-from training.labels.verdict import Assessments, GroundTruth, Verdicts
+from training.labels.verdict import UNDATED, Assessments, GroundTruth, Verdicts
 
 _WORDS = {
     **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y", "case", "positive"), 1.0),
@@ -40,7 +40,7 @@ def truth_from_file(study: Study, paths: Sequence[Path], *, is_own_table: bool) 
     table = table.unique(["person", "day", "label"]).sort("person", "day")
     person, day, label = (table[name].to_numpy() for name in ("person", "day", "label"))
     case_from, last_day = np.full(people, NEVER), np.full(people, -NEVER)
-    np.minimum.at(case_from, person[label == 1], np.minimum(day[label == 1], NEVER - 1))
+    np.minimum.at(case_from, person[label == 1], np.minimum(day[label == 1], UNDATED))
     np.maximum.at(last_day, person, day)
     observed = last_day > -NEVER
     rule = f"a {score} of {settings.cutoff:g} or more" if score else "a label of 1"

@@ -55,7 +55,8 @@ def truth_from_records(study: Study) -> GroundTruth | None:
         evidence=_evidence_in_words(rows, verdicts),
         followed_until=np.minimum(NEVER if coverage else participants.left, np.full(len(everyone), last_day)),
         coverage=coverage,
-        by_claims=_verdicts(claims.rows, claims.has_rows & observed, settings) if claims else None,
+        has_claims=claims.has_rows if claims else None,
+        by_claims=_verdicts(claims.rows, claims.has_rows & observed, settings) if claims and len(tables) > 1 else None,
         counts=_counts(rows, verdicts),
     )
 
@@ -85,7 +86,7 @@ def _evidence_in_words(rows: pl.DataFrame, verdicts: Verdicts) -> pl.Series:
     found = rows.select("person", "evidence", named).unique().sort("person", "evidence", "named")
     words = np.where(verdicts.observed, "", "no coverage").astype(object)
     for person, names, kinds in found.group_by("person").agg("named", "evidence").iter_rows():
-        too_few = verdicts.case_from[person] == NEVER and "case" in kinds
+        too_few = bool(verdicts.case_from[person] == NEVER) and "case" in kinds
         words[person] = "too few records: " * too_few + "; ".join(names[:_MOST_NAMES_SHOWN])
     return pl.Series("evidence", words.tolist(), pl.String).replace("", None)
 

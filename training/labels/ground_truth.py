@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import Floats, person_day_key
+from mhrisk.arrays import Flags, Floats, person_day_key
 from mhrisk.errors import InputError
 from mhrisk.features import study_windows
 from mhrisk.reading.sources import files_at, find_table
@@ -13,7 +13,7 @@ from mhrisk.study.survey import Study
 from mhrisk.windows import Windows, windows_ending_on
 from training.labels.from_file import truth_from_file
 from training.labels.from_records import truth_from_records
-from training.labels.verdict import Assessments, GroundTruth, Verdicts
+from training.labels.verdict import UNDATED, Assessments, GroundTruth, Verdicts
 
 
 def find_ground_truth(study: Study, labels_file: Path | None = None) -> GroundTruth | None:
@@ -33,6 +33,13 @@ def read_ground_truth(study: Study, labels_file: Path | None = None) -> GroundTr
 def label_table(study: Study, truth: GroundTruth) -> pl.DataFrame:
     label = pl.Series("label", truth.verdicts.label, nan_to_null=True).cast(pl.Int64)
     return pl.DataFrame([study.participants.id_column, label, truth.evidence])
+
+
+def known_cases(study: Study, truth: GroundTruth) -> Flags:
+    """As of the study's date: someone first treated after it was still to be found."""
+    case_from = truth.verdicts.case_from
+    known: Flags = (case_from <= study.as_of) | (case_from == UNDATED)
+    return known
 
 
 def labelled_windows(study: Study, truth: GroundTruth) -> Windows:

@@ -9,6 +9,8 @@ import polars as pl
 from mhrisk.arrays import NEVER, Flags, Floats, Integers
 from training.labels.coverage import Coverage
 
+UNDATED = NEVER - 1  # a case, but the labels do not say since when
+
 
 @dataclass(frozen=True)
 class Verdicts:
@@ -47,5 +49,8 @@ class GroundTruth:
     is_dated: bool = True
     assessments: Assessments | None = None
     coverage: Coverage | None = None
-    by_claims: Verdicts | None = None  # `observed` is then "has claims"
-    counts: pl.DataFrame = field(default_factory=pl.DataFrame)  # people for each drug and code
+    has_claims: Flags | None = None
+    by_claims: Verdicts | None = None  # by claims alone, where prescriptions can label everyone else
+    counts: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame(schema=["name", "participants"])
+    )  # people for each drug and code

@@ -1,0 +1,47 @@
+# Every target sets up what it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test test-slow lint openapi clients benchmark
+
+install: $(VENV)/.base
+
+demo: $(VENV)/.base
+	$(BIN)/mhrisk demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-slow: $(VENV)/.slow
+	$(BIN)/pytest -m slow --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/.slow
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+openapi: $(VENV)/.base
+	$(BIN)/mhrisk openapi --out openapi/openapi.json
+
+benchmark: $(VENV)/.slow
+	$(BIN)/python -m benchmarks $(ONLY)
+
+include openapi/clients.mk
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(VENV)/.slow: $(VENV)/.dev
+	$(INSTALL) --editable '.[dev,slow]'
+	touch $@

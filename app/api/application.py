@@ -1,0 +1,82 @@
+"""Puts the FastAPI application together."""
+
+import gc
+import signal
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from app.api.gate import Gate
+from app.api.inference_protocol import add_inference_protocol
+from app.api.pages import add_pages
+from app.api.problems import Refusal
+from app.api.routes import add_routes
+from app.api.settings import load_service_settings
+from app.api.spec import build_spec
+from app.api.state import Service
+
+
+def create_app() -> FastAPI:
+    """The routes and their spec, which need no model."""
+    app = FastAPI(
+        title="mhrisk",
+        version=version("mhrisk"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,  # a redirect would repeat the query
+        separate_input_output_schemas=False,
+        # FastAPI's own traces would carry paths, queries and exception messages to any collector that is set up.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers={HTTPException: _as_problem},
+        lifespan=_lifespan,
+    )
+    add_routes(app)
+    add_inference_protocol(app)
+    add_pages(app)
+    spec = build_spec(app)
+    app.openapi = lambda: spec  # type: ignore[method-assign]
+    return app
+
+
+def create_worker() -> FastAPI:
+    """What uvicorn calls in each worker process."""
+    app, service = create_app(), Service(load_service_settings())
+    # A worker that restarts while the folder is damaged waits here, and leaves the connections to the others.
+    _wait_for_a_model(service)
+    app.state.service = service
+    app.add_middleware(Gate, service.settings.keys, service.holder, service.metrics)
+    return app
+
+
+def _wait_for_a_model(service: Service) -> None:
+    # uvicorn's handlers only set a flag, which nothing reads until the worker has started.
+    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGTERM)}
+    service.holder.load_if_changed()
+    while not service.holder.version:
+        time.sleep(0.2)
+        service.holder.load_if_changed()
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+async def _as_problem(request: Request, error: HTTPException) -> Response:
+    refusal = Refusal(error.status_code, HTTPStatus(error.status_code).description, headers=error.headers)
+    return refusal.response(request.scope["path"])
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    service: Service = app.state.service
+    service.holder.start()
+    gc.freeze()
+    # The event loop waits this long for the GIL, several times a request, while a large batch is being parsed.
+    sys.setswitchinterval(0.001)
+    yield
+    service.holder.stop()
+    service.dispatcher.close()

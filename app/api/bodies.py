@@ -1,0 +1,99 @@
+"""Reads and validates a JSON body within the service's limits."""
+
+import asyncio
+import json
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect, Request
+
+from app.api.problems import MOST_FAULTS, Fault, Refusal, fault, invalid
+from app.api.settings import ServiceSettings
+
+Body = TypeVar("Body", bound=BaseModel)
+
+_KEYS_OF_THE_CALLER = ("features", "attributes", "streams", "parameters")
+_EXPECTED = {
+    "missing": "is missing",
+    "model_type": "expected an object",
+    "dict_type": "expected an object",
+    "list_type": "expected a list",
+    "finite_number": "expected a finite number; null means unknown",
+}
+
+
+async def read_body(request: Request, settings: ServiceSettings) -> bytes:
+    too_large = f"the body is over the limit of {settings.max_body_bytes:,} bytes; send smaller batches"
+    if int(request.headers.get("content-length", 0)) > settings.max_body_bytes:
+        raise Refusal(413, too_large)
+    chunks, size = [], 0
+    try:
+        async with asyncio.timeout(settings.body_timeout_seconds):
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                size += len(chunk)
+                if size > settings.max_body_bytes:
+                    raise Refusal(413, too_large)
+    except (TimeoutError, ClientDisconnect):
+        raise Refusal(408, "the body did not arrive in time", headers={"Connection": "close"}) from None
+    return b"".join(chunks)
+
+
+def parse_json(body: bytes, settings: ServiceSettings) -> Any:
+    # Counted before parsing, since three bytes of `[],` would cost a hundred in memory.
+    most = settings.max_records + 50 * settings.max_windows
+    if len(body) > most and body.count(b"{") + body.count(b"[") > most:
+        raise Refusal(413, f"the body has over {most:,} objects and lists; send smaller batches")
+    try:
+        # The hook is Python, so it also lets other threads run during a large parse.
+        return json.loads(body, object_pairs_hook=_object)
+    except json.JSONDecodeError as error:
+        raise invalid(fault((), f"not valid JSON, at line {error.lineno} column {error.colno}")) from None
+    except RecursionError:
+        raise invalid(fault((), "nested too deeply")) from None
+    except ValueError:
+        raise invalid(fault((), "not valid JSON in UTF-8, or a number has thousands of digits")) from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise invalid(fault((), "an object has the same key twice"))
+    return members
+
+
+def check_count(count: int, most: int, things: str) -> None:
+    if count > most:
+        raise Refusal(413, f"the body has over {most:,} {things}; send smaller batches")
+
+
+def validated(schema: type[Body], document: Any, known_names: Collection[str]) -> Body:
+    """`known_names` are the model's own, the only keys of the caller's that an error may mention."""
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        problems = error.errors(include_input=False, include_url=False, include_context=False)[: 4 * MOST_FAULTS]
+        faults: dict[str, Fault] = {}
+        for problem in problems:
+            found = _describe(problem["loc"], problem["type"], problem["msg"], known_names)
+            faults.setdefault(found.pointer, found)
+        raise invalid(*faults.values()) from None
+
+
+def _describe(location: tuple[int | str, ...], kind: str, message: str, known_names: Collection[str]) -> Fault:
+    if kind in ("extra_forbidden", "invalid_key"):
+        return fault(location[:-1], "has a key that is not in the schema; see /docs")
+    start = next((index + 1 for index, part in enumerate(location) if part in _KEYS_OF_THE_CALLER), len(location))
+    place = list(location[:start])
+    for part in location[start:]:
+        if isinstance(part, str) and part not in known_names:
+            break
+        place.append(part)
+    if kind == "value_error":
+        return fault(
+            place, "expected an IANA time zone" if "timezone" in place else "expected a date such as 2020-02-28"
+        )
+    if kind in ("float_type", "string_type") and start < len(location):
+        return fault(place, "expected a finite number, text or null")
+    return fault(place, _EXPECTED.get(kind, message))

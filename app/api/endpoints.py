@@ -1,0 +1,117 @@
+"""`/predict` and `/predict/records`: from a body to a job, and from predictions to an answer."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.api.bodies import check_count, parse_json, validated
+from app.api.problems import fault, invalid
+from app.api.schemas import Options, Participant, PredictRequest, RecordsRequest
+from app.api.served import Job, Served, name_faults
+from app.api.settings import ServiceSettings
+from mhrisk.errors import InputError
+from mhrisk.model.model import Predictions
+from mhrisk.posted_records import Person, RecordError, inputs_from_records
+from mhrisk.settings import BUILT_IN_STREAMS
+from mhrisk.study.attributes import BUILT_IN_ATTRIBUTES
+from mhrisk.windows import ELIGIBLE, STATUSES
+
+Answer = Callable[[Predictions], bytes]
+Prepare = Callable[[bytes, Served, ServiceSettings], tuple[Job, Answer]]
+
+_NO_SCORES = dict.fromkeys(("risk_score", "probability", "flagged", "base_value"))
+_UNSCORED: dict[str, Any] = _NO_SCORES | {"contributions": {}, "remainder": None, "imputed": []}
+
+
+def _listed(document: Any, key: str) -> list[Any]:
+    """For counting before validation, which is the slow part."""
+    found = document.get(key) if isinstance(document, dict) else None
+    return found if isinstance(found, list) else []
+
+
+def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
+    document = parse_json(body, settings)
+    check_count(len(_listed(document, "windows")), settings.max_windows, "windows")
+    request = validated(PredictRequest, document, served.known_names)
+    raw = np.empty((len(request.windows), len(served.names)))
+    for index, window in enumerate(request.windows):
+        raw[index] = served.row(window.features, ("windows", index, "features"))
+    status = np.array([STATUSES.index(window.status or ELIGIBLE) for window in request.windows], dtype=np.int64)
+    ids = [window.id for window in request.windows]
+    return Job(served, raw, status, request.scale), partial(_answer, served, ids, request)
+
+
+def prepare_records(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
+    document = parse_json(body, settings)
+    posted = _listed(document, "participants")
+    check_count(len(posted), settings.max_windows, "participants")
+    streams = [
+        entry["streams"] for entry in posted if isinstance(entry, dict) and isinstance(entry.get("streams"), dict)
+    ]
+    check_count(sum(len(_listed(each, name)) for each in streams for name in each), settings.max_records, "records")
+    request = validated(RecordsRequest, document, served.known_names)
+    people = [_person(served, participant, index) for index, participant in enumerate(request.participants)]
+    try:
+        raw, status = inputs_from_records(served.model, people)
+    except RecordError as error:
+        raise invalid(fault(("participants", error.place[0], "streams", *error.place[1:]), str(error))) from None
+    except InputError as error:
+        raise invalid(fault(("participants",), str(error).partition(", or set")[0])) from None
+    ids = [participant.id for participant in request.participants]
+    return Job(served, raw, status, request.scale), partial(_answer, served, ids, request)
+
+
+def _person(served: Served, posted: Participant, index: int) -> Person:
+    place, plan = ("participants", index), served.model.manifest.plan
+    attributes = posted.attributes
+    if posted.birth_date:
+        attributes = {"age": None} | attributes
+    faults = served.faults(
+        attributes, served.attributes, (*place, "attributes"), (*BUILT_IN_ATTRIBUTES, *plan.audit_only)
+    )
+    hint = "the model needs this stream, and an empty list means no activity"
+    faults += name_faults(posted.streams, [*served.streams], (*place, "streams"), BUILT_IN_STREAMS, hint)
+    if posted.birth_date and posted.birth_date > posted.enrolled_on:
+        faults.append(fault((*place, "birth_date"), "is after enrolled_on"))
+    if faults:
+        raise invalid(*faults)
+    return Person(
+        posted.enrolled_on,
+        posted.window_end,
+        attributes,
+        posted.streams,
+        posted.timezone,
+        posted.left_on,
+        posted.birth_date,
+    )
+
+
+def _answer(served: Served, ids: Sequence[str | None], options: Options, predictions: Predictions) -> bytes:
+    names, answers = served.names, []
+    shown = len(names) if options.top_k is None else min(options.top_k, len(names))
+    scores = (column.tolist() for column in (predictions.risk_score, predictions.probability, predictions.flagged))
+    for row, (status, risk_score, probability, flagged) in enumerate(
+        zip(predictions.status.tolist(), *scores, strict=True)
+    ):
+        answer: dict[str, Any] = {"id": ids[row], "status": STATUSES[status]}
+        if status:
+            answer |= _UNSCORED
+        else:
+            order = (-np.abs(predictions.contributions[row])).argsort(kind="stable")
+            values = predictions.contributions[row][order].tolist()
+            answer |= {
+                "risk_score": risk_score,
+                "probability": probability,
+                "flagged": flagged,
+                "base_value": predictions.base_value,
+                "contributions": dict(zip(names[order[:shown]].tolist(), values, strict=False)),
+                "remainder": sum(values[shown:], 0.0),
+                "imputed": names[predictions.imputed[row]].tolist(),
+            }
+        # One at a time, since the encoder holds the GIL.
+        answers.append(orjson.Fragment(orjson.dumps(answer)))
+    model = served.model
+    return orjson.dumps({"model_version": model.version, "simulated": model.manifest.simulated, "predictions": answers})

@@ -1,0 +1,159 @@
+"""The bodies of requests and answers. They do not depend on the model, so neither does the spec."""
+
+import re
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from mhrisk.settings import is_time_zone
+
+Status = Literal["eligible", "not_enrolled", "inactive", "no_data", "left", "no_window"]
+Text = Annotated[str, Field(max_length=1000)]
+Values = dict[str, float | Text | None]
+
+
+def _date(value: object) -> date:
+    if not isinstance(value, str) or not re.fullmatch(r"\d{4}-\d\d-\d\d", value, re.ASCII):
+        raise ValueError
+    return date.fromisoformat(value)
+
+
+def _whole(value: object) -> object:
+    # JSON has one kind of number, and some encoders write 10 as 10.0.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _time_zone(name: str) -> str:
+    if not is_time_zone(name):
+        raise ValueError
+    return name
+
+
+Day = Annotated[date, BeforeValidator(_date)]
+Id = Annotated[Text | None, Field(description="Yours, to match answers to questions. It is returned and never logged.")]
+
+
+class Posted(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _let_other_threads_run(self) -> Self:
+        # Validation holds the GIL until it calls Python, and a large batch must not stall the event loop.
+        return self
+
+
+class Options(Posted):
+    top_k: Annotated[int, Field(ge=0), BeforeValidator(_whole)] | None = Field(
+        None, description="How many contributions to return, largest first. Default: all."
+    )
+    scale: Literal["score", "log_odds"] = Field("score", description="The scale of the base value and contributions.")
+
+
+class Window(Posted):
+    id: Id = None
+    status: Status | None = Field(None, description="As `mhrisk features` gave it. Only eligible windows are scored.")
+    features: Values = Field(description="Every input that `GET /model` lists; null means unknown.")
+
+
+class PredictRequest(Options):
+    windows: list[Window] = Field(fail_fast=True)
+
+
+class Participant(Posted):
+    id: Id = None
+    enrolled_on: Day
+    window_end: Day = Field(description="The last date of the window, on the participant's own clock.")
+    left_on: Day | None = None
+    birth_date: Day | None = Field(None, description="If given, age is the age at the window's end.")
+    timezone: Annotated[Text, AfterValidator(_time_zone)] | None = Field(None, description="An IANA name.")
+    attributes: Values = Field(default_factory=dict, description="Every attribute that the model uses.")
+    streams: dict[str, Annotated[list[dict[str, float | Text | bool | None]], Field(fail_fast=True)]] = Field(
+        description="Every stream that the model uses, covering `history_days`. An empty list means no activity."
+    )
+
+
+class RecordsRequest(Options):
+    participants: list[Participant] = Field(fail_fast=True)
+
+
+class Prediction(BaseModel):
+    """Scores are null, and there are no contributions, unless the status is `eligible`."""
+
+    id: str | None
+    status: Status
+    risk_score: float | None = Field(description="The soft vote: the mean of the members' probabilities.")
+    probability: float | None = Field(description="The vote, calibrated to the true share of cases.")
+    flagged: bool | None = Field(description="Whether the risk score is at or above the model's threshold.")
+    base_value: float | None
+    contributions: dict[str, float] = Field(description="SHAP values, largest in size first.")
+    remainder: float | None = Field(description="The sum of the contributions that `top_k` left out.")
+    imputed: list[str] = Field(description="Inputs whose null or category training never saw.")
+
+
+class PredictResponse(BaseModel):
+    model_version: str
+    simulated: bool = Field(description="True if the model was trained on simulated data.")
+    predictions: list[Prediction] = Field(description="In the order posted.")
+
+
+class ModelInput(BaseModel):
+    name: str
+    type: Literal["number", "category"]
+    description: str
+    categories: list[str] = Field(default_factory=list, description="Those seen in training; absent for a number.")
+
+
+class ModelInfo(BaseModel):
+    model_version: str
+    simulated: bool
+    warnings: list[str]
+    threshold: float
+    window_days: int
+    history_days: int = Field(description="How many dates, up to `window_end`, raw records must cover.")
+    inputs: list[ModelInput]
+    attributes: list[str] = Field(description="The attributes that `/predict/records` needs.")
+    streams: dict[str, list[str]] = Field(description="The streams that it needs, and the keys of their records.")
+    example: PredictRequest = Field(description="A valid body for `/predict`, made of training medians.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+EXAMPLES: dict[type[BaseModel], dict[str, Any]] = {
+    PredictRequest: {
+        "windows": [
+            {"id": "a1", "features": {"age": 57, "gender": "female", "glucose_mean": 163.2, "glucose_sd": None}}
+        ],
+        "top_k": 2,
+    },
+    RecordsRequest: {
+        "participants": [
+            {
+                "id": "a1",
+                "enrolled_on": "2019-03-01",
+                "window_end": "2020-02-28",
+                "attributes": {"age": 57},
+                "streams": {"glucose": [{"timestamp": "2020-02-03T07:45:00", "glucose_mg_dl": 142}]},
+            }
+        ]
+    },
+    PredictResponse: {
+        "model_version": "3f9c2a1b07de",
+        "simulated": False,
+        "predictions": [
+            {
+                "id": "a1",
+                "status": "eligible",
+                "risk_score": 0.64,
+                "probability": 0.47,
+                "flagged": True,
+                "base_value": 0.5,
+                "contributions": {"gender": 0.06, "glucose_mean": 0.05},
+                "remainder": 0.03,
+                "imputed": [],
+            }
+        ],
+    },
+}

@@ -1,0 +1,92 @@
+"""A model as the service holds it: checked against posted values, and warm."""
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.api.problems import MOST_FAULTS, Fault, fault, invalid
+from mhrisk.arrays import Floats, Integers
+from mhrisk.model.model import Model, Scale
+from mhrisk.posted_records import record_columns
+
+Place = tuple[int | str, ...]
+
+
+class Served:
+    def __init__(self, model: Model) -> None:
+        self.model, manifest = model, model.manifest
+        self.names = np.array(model.encoder.names, dtype=object)
+        self.attributes = [name for name in manifest.plan.attributes if name not in manifest.plan.audit_only]
+        self.streams = {stream: record_columns(manifest.plan, stream) for stream in manifest.plan.streams}
+        self.known_names = {*self.names, *self.streams, *(key for keys in self.streams.values() for key in keys)}
+        self._categories = [(place, name) for place, name in enumerate(self.names) if name in model.encoder.codes]
+        bounds = [(manifest.summaries[name].low, manifest.summaries[name].high) for name in self.names]
+        self.low, self.high = np.array(bounds, dtype=np.float64).T
+        self.info = orjson.dumps(
+            {
+                "model_version": model.version,
+                "simulated": manifest.simulated,
+                "warnings": manifest.warnings,
+                "threshold": manifest.threshold,
+                "window_days": manifest.plan.days,
+                "history_days": manifest.plan.history_days,
+                "inputs": [entry.model_dump() for entry in manifest.inputs],
+                "attributes": self.attributes,
+                "streams": self.streams,
+                "example": {"windows": [{"id": "example", "features": model.example()}]},
+            }
+        )
+
+    def row(self, features: Mapping[str, Any], place: Place) -> list[Any]:
+        """The raw inputs in the model's order, with None for null."""
+        encoder = self.model.encoder
+        try:
+            values = list(map(features.__getitem__, encoder.names))
+            for index, name in self._categories:
+                if isinstance(values[index], float):
+                    raise KeyError
+                values[index] = encoder.code(name, values[index])
+            if len(features) == len(values) and str not in map(type, values):
+                return values
+        except KeyError:
+            pass
+        raise invalid(*self.faults(features, encoder.names, place))
+
+    def faults(
+        self, values: Mapping[str, Any], needed: Sequence[str], place: Place, ignored: Collection[str] = ()
+    ) -> list[Fault]:
+        faults = name_faults(values, needed, place, ignored)
+        for name in needed:
+            is_category = name in self.model.encoder.codes
+            if values.get(name) is not None and isinstance(values[name], str) != is_category:
+                faults.append(fault((*place, name), f"expected {'text' if is_category else 'a number'} or null"))
+        return faults
+
+
+def name_faults(
+    posted: Collection[str],
+    needed: Sequence[str],
+    place: Place,
+    ignored: Collection[str] = (),
+    hint: str = "null means unknown",
+) -> list[Fault]:
+    missing, faults = [name for name in needed if name not in posted], []
+    if unknown := sorted(set(posted).difference(needed, ignored)):
+        close = difflib.get_close_matches(unknown[0][:100], missing[:MOST_FAULTS] or needed, n=1)
+        guess = f"is one a misspelling of {close[0]}?" if close else "GET /model lists the names"
+        faults.append(fault(place, f"has {len(unknown):,} unknown name(s); {guess}"))
+    return [fault((*place, name), f"is missing; {hint}") for name in missing[: MOST_FAULTS - 1]] + faults
+
+
+@dataclass(frozen=True)
+class Job:
+    """Windows that are ready to score."""
+
+    served: Served
+    raw: Floats
+    status: Integers
+    scale: Scale

@@ -1,0 +1,81 @@
+"""The OpenAPI document."""
+
+import copy
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from app.api.problems import Problem
+from app.api.schemas import EXAMPLES, PredictRequest, RecordsRequest
+from app.api.served import Served
+from app.api.tensors import InferenceRequest
+
+Spec = dict[str, Any]
+OPEN: Spec = {"security": []}
+_REFERENCE = "#/components/schemas/{model}"
+_DESCRIPTION = (
+    "Scores four-week windows of passive signals for mental-health risk, with SHAP contributions. "
+    "A score is a prompt to offer a screening. It is no diagnosis, and an unflagged window is not a negative screen."
+)
+
+
+def json_body(schema: type[BaseModel]) -> Spec:
+    """Routes read their own bodies, to bound them and to keep posted values out of errors; this documents them."""
+    content = {"application/json": {"schema": {"$ref": _REFERENCE.format(model=schema.__name__)}}}
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def build_spec(app: FastAPI) -> Spec:
+    spec = get_openapi(title=app.title, version=app.version, description=_DESCRIPTION, routes=app.routes)
+    bodies: list[type[BaseModel]] = [PredictRequest, RecordsRequest, InferenceRequest, Problem]
+    _, definitions = models_json_schema([(body, "validation") for body in bodies], ref_template=_REFERENCE)
+    schemas = spec["components"]["schemas"] | definitions["$defs"]
+    for schema, example in EXAMPLES.items():
+        schemas[schema.__name__]["examples"] = [example]
+    for schema in schemas.values():
+        for field in schema.get("properties", {}).values():
+            # Generators name types after titles, and two fields called `features` would clash.
+            field.pop("title", None)
+    key = {"type": "http", "scheme": "bearer", "description": "Needed where the service has MHRISK_API_KEYS."}
+    spec["components"] = {"schemas": dict(sorted(schemas.items())), "securitySchemes": {"key": key}}
+    spec["security"] = [{"key": []}]
+    return spec
+
+
+def typed_spec(generic: Spec, served: Served) -> Spec:
+    """The same spec, with this model's inputs, attributes and streams as named fields."""
+    spec, manifest = copy.deepcopy(generic), served.model.manifest
+    schemas, fields = spec["components"]["schemas"], {}
+    for entry in manifest.inputs:
+        # Not an enum: an unseen category is valid, and is imputed.
+        known = f" Seen in training: {', '.join(entry.categories)}." if entry.categories else ""
+        kind = (
+            {"type": ["string", "null"], "maxLength": 1000}
+            if entry.type == "category"
+            else {"type": ["number", "null"]}
+        )
+        fields[entry.name] = kind | {"description": entry.description + known}
+    participant, record = schemas["Participant"]["properties"], {"type": "array", "items": {"type": "object"}}
+    for owner, field, name, properties in (
+        (schemas["Window"]["properties"], "features", "Features", fields),
+        (participant, "attributes", "Attributes", {name: fields[name] for name in served.attributes}),
+        (participant, "streams", "Streams", dict.fromkeys(served.streams, record)),
+    ):
+        schemas[name] = {
+            "type": "object",
+            "properties": properties,
+            "required": [*properties],
+            "additionalProperties": False,
+        }
+        owner[field] = {"$ref": _REFERENCE.format(model=name)}
+    example = served.model.example()
+    schemas["PredictRequest"]["examples"] = [{"windows": [{"id": "example", "features": example}]}]
+    schemas["RecordsRequest"]["examples"] = [copy.deepcopy(EXAMPLES[RecordsRequest])]
+    schemas["RecordsRequest"]["examples"][0]["participants"][0].update(
+        attributes={name: example[name] for name in served.attributes}, streams={name: [] for name in served.streams}
+    )
+    spec["info"]["description"] += f" Typed for model {manifest.model_version}. {' '.join(manifest.warnings)}".rstrip()
+    return spec

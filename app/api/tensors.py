@@ -1,0 +1,166 @@
+"""The Open Inference Protocol's bodies: one tensor for each of the model's inputs, one value a window."""
+
+import math
+import struct
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import orjson
+from pydantic import BaseModel, Field
+
+from app.api.bodies import check_count, parse_json, validated
+from app.api.endpoints import Answer
+from app.api.problems import fault, invalid
+from app.api.schemas import Posted, Text
+from app.api.served import Job, Served, name_faults
+from app.api.settings import ServiceSettings
+from mhrisk.model.model import Predictions
+from mhrisk.windows import ELIGIBLE, STATUSES
+
+OUTPUTS = {
+    "status": "BYTES",
+    "risk_score": "FP64",
+    "probability": "FP64",
+    "flagged": "BOOL",
+    "base_value": "FP64",
+    "contributions": "FP64",
+    "imputed": "BOOL",
+}
+_BY_INPUT = ("contributions", "imputed")
+_NUMBERS = {"FP64": "<f8", "FP32": "<f4", "INT64": "<i8", "INT32": "<i4"}
+# The protocol has no null, so NaN stands for it.
+Element = Annotated[float, Field(allow_inf_nan=True)] | Text | None
+Parameters = dict[str, Text | bool | int | float | None]
+
+
+class InputTensor(Posted):
+    name: Text
+    shape: list[Annotated[int, Field(ge=0)]] = Field(
+        min_length=1, max_length=2, description="[windows] or [windows, 1]."
+    )
+    datatype: Literal["FP64", "FP32", "INT64", "INT32", "BYTES"]
+    parameters: Parameters | None = None
+    data: list[Element | Annotated[list[Element], Field(min_length=1, max_length=1)]] | None = Field(
+        None, fail_fast=True
+    )
+
+
+class RequestedOutput(Posted):
+    name: Text
+    parameters: Parameters | None = None
+
+
+class InferenceRequest(Posted):
+    id: Text | None = None
+    parameters: Parameters | None = Field(None, description='`scale` may be "score" or "log_odds".')
+    inputs: list[InputTensor] = Field(fail_fast=True)
+    outputs: list[RequestedOutput] | None = Field(None, fail_fast=True)
+
+
+class TensorMetadata(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class OutputTensor(TensorMetadata):
+    data: list[float | str | bool | None]
+
+
+class InferenceResponse(BaseModel):
+    id: str = ""
+    model_name: str
+    model_version: str
+    parameters: dict[str, bool]
+    outputs: list[OutputTensor]
+
+
+def output_metadata(served: Served, windows: int = -1) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "datatype": datatype, "shape": [windows, len(served.names)] if name in _BY_INPUT else [windows]}
+        for name, datatype in OUTPUTS.items()
+    ]
+
+
+def prepare_tensors(
+    json_bytes: int | None, body: bytes, served: Served, settings: ServiceSettings
+) -> tuple[Job, Answer]:
+    """`json_bytes` is where binary tensor data starts, if there is any."""
+    request = validated(InferenceRequest, parse_json(body[:json_bytes], settings), ())
+    names, encoder = [tensor.name for tensor in request.inputs], served.model.encoder
+    if faults := name_faults(set(names), encoder.names, ("inputs",), ("status",)):
+        raise invalid(*faults)
+    scale, wanted = (request.parameters or {}).get("scale", "score"), [output.name for output in request.outputs or []]
+    if len(set(names)) < len(names):
+        raise invalid(fault(("inputs",), "two tensors have the same name"))
+    if scale not in ("score", "log_odds"):
+        raise invalid(fault(("parameters", "scale"), 'expected "score" or "log_odds"'))
+    if not set(wanted).issubset(OUTPUTS):
+        raise invalid(fault(("outputs",), f"expected names among {', '.join(OUTPUTS)}"))
+    windows, binary = request.inputs[0].shape[0], memoryview(body)[len(body) if json_bytes is None else json_bytes :]
+    check_count(windows, settings.max_windows, "windows")
+    columns = {}
+    for index, tensor in enumerate(request.inputs):
+        try:
+            values, binary = _elements(tensor, binary)
+            columns[tensor.name] = _column(tensor, values, windows, is_text=tensor.name in (*encoder.codes, "status"))
+        except _Unfit as unfit:
+            raise invalid(fault(("inputs", index), str(unfit))) from None
+    statuses = [status or ELIGIBLE for status in columns.get("status", [None] * windows)]
+    if not set(statuses).issubset(STATUSES):
+        raise invalid(fault(("inputs", names.index("status")), f"expected {', '.join(STATUSES)}"))
+    status = np.array([*map(STATUSES.index, statuses)], dtype=np.int64)
+    job = Job(served, encoder.raw(columns.__getitem__, windows), status, "log_odds" if scale == "log_odds" else "score")
+    return job, partial(_answer, served, settings.model_name, request.id, wanted or [*OUTPUTS])
+
+
+class _Unfit(Exception):
+    """A tensor's fault, in words that quote nothing from it."""
+
+
+def _elements(tensor: InputTensor, binary: memoryview) -> tuple[list[Any], memoryview]:
+    if tensor.data is not None:
+        return [element[0] if isinstance(element, list) else element for element in tensor.data], binary
+    size = (tensor.parameters or {}).get("binary_data_size")
+    if type(size) is not int or not 0 <= size <= len(binary):
+        raise _Unfit("expected data, or a binary_data_size that the body holds")
+    data, texts = binary[:size], list[str]()
+    try:
+        if tensor.datatype in _NUMBERS:
+            return np.frombuffer(data, _NUMBERS[tensor.datatype])[: tensor.shape[0] + 1].tolist(), binary[size:]
+        while data and len(texts) <= tensor.shape[0]:
+            (text,) = struct.unpack_from(f"{struct.unpack_from('<I', data)[0]}s", data, 4)
+            texts.append(text.decode())
+            data = data[4 + len(text) :]
+    except (ValueError, struct.error):
+        raise _Unfit("the binary data does not fit its datatype") from None
+    return texts, binary[size:]
+
+
+def _column(tensor: InputTensor, values: list[Any], windows: int, *, is_text: bool) -> Any:
+    if tensor.shape not in ([windows], [windows, 1]) or len(values) != windows:
+        raise _Unfit("expected one value for each window, as in the first tensor")
+    if is_text != (tensor.datatype == "BYTES") or any(
+        isinstance(value, str) != is_text for value in values if value is not None
+    ):
+        raise _Unfit("expected BYTES, holding text" if is_text else "expected numbers")
+    if not is_text and any(value is not None and math.isinf(value) for value in values):
+        raise _Unfit("expected finite numbers; null or NaN means unknown")
+    return np.array(values, dtype=object if is_text else np.float64)
+
+
+def _answer(served: Served, name: str, request_id: str | None, wanted: list[str], predictions: Predictions) -> bytes:
+    # NaN is written as null.
+    data = vars(predictions) | {"base_value": np.where(predictions.status == 0, predictions.base_value, np.nan)}
+    data = {output: data[output].ravel() for output in OUTPUTS}
+    data["status"] = [STATUSES[status] for status in predictions.status]
+    metadata = {tensor["name"]: tensor for tensor in output_metadata(served, len(predictions.status))}
+    answer = {
+        **({} if request_id is None else {"id": request_id}),
+        "model_name": name,
+        "model_version": served.model.version,
+        "parameters": {"simulated": served.model.manifest.simulated},
+        "outputs": [metadata[output] | {"data": data[output]} for output in dict.fromkeys(wanted)],
+    }
+    return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)

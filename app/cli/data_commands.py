@@ -1,0 +1,103 @@
+"""Commands that make, inspect or summarise a study. Each imports what it needs when it runs, to keep `--help` quick."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, echo
+
+from app.cli.console import console, tell_what_was_read
+from app.cli.options import LabelsFile, OutFile, Overrides, Seed, StudyFolder
+
+
+def simulate(
+    study: Annotated[Path, Argument(metavar="STUDY", help="A new or empty folder.")],
+    participants: Annotated[int, Option(help="How many people.")],
+    seed: Seed = 0,
+    months: Annotated[int, Option(help="How long the programme has run.")] = 26,
+    file_format: Annotated[Literal["csv", "parquet"], Option("--format")] = "csv",
+) -> None:
+    """Write a synthetic study."""
+    from training.simulation import simulate_study
+
+    with console.stage("Simulating", participants) as advance:
+        simulate_study(study, participants, seed, months=months, file_format=file_format, on_progress=advance)
+    console.say(f"Wrote {participants:,} simulated people to {study}")
+
+
+def import_exports(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Device exports, FHIR files or a MEDS folder.")],
+    into: Annotated[Path, Option(metavar="STUDY", help="The study, which is created if needed.")],
+    participant: Annotated[str | None, Option(metavar="ID", help="Whose device it is.")] = None,
+    date_format: Annotated[str | None, Option(help="Such as %d/%m/%Y, where the file is ambiguous.")] = None,
+    timezone: Annotated[str | None, Option(help="The participant's zone, such as America/Chicago.")] = None,
+    encoding: Annotated[str | None, Option(help="If the file is not UTF-8.")] = None,
+) -> None:
+    """Add Dexcom, LibreView, Tidepool, Nightscout, FHIR or MEDS data to a study."""
+    from mhrisk.importing import import_files
+
+    for line in import_files(files, into, participant, date_format=date_format, timezone=timezone, encoding=encoding):
+        console.say(line)
+
+
+def check(
+    folder: StudyFolder,
+    labels: LabelsFile = None,
+    faults: Annotated[Path | None, Option(metavar="FILE", help="Also write every row that was set aside.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Say what was read, what was set aside and why, and list every problem."""
+    from mhrisk.study.survey import survey_study
+    from mhrisk.writing import write_table
+    from training.check import check_study, faults_table
+
+    study = survey_study(folder, overrides or ())
+    echo("\n".join(check_study(study, labels)))
+    if faults:
+        write_table(faults, [faults_table(study)])
+    study.raise_problems()
+    echo("No problems found.")
+
+
+def features(folder: StudyFolder, out: OutFile, overrides: Overrides = None) -> None:
+    """Write one row for each window, eligible or not."""
+    from mhrisk.features import feature_frames, study_windows
+    from mhrisk.study.survey import open_study
+    from mhrisk.writing import check_output, write_table
+
+    check_output(out)
+    with console.stage("Reading the study"):
+        study = open_study(folder, overrides or ())
+    if study.plan.anchor == "label":
+        from training.labels.ground_truth import labelled_windows, read_ground_truth
+
+        windows = labelled_windows(study, read_ground_truth(study))
+    else:
+        windows = study_windows(study)
+    tell_what_was_read(study.reports)
+    with console.stage("Computing features", len(windows)) as advance:
+        rows = write_table(out, feature_frames(study, windows, advance))
+    console.say(f"Wrote {rows:,} windows to {out}")
+
+
+def labels(
+    folder: StudyFolder,
+    out: OutFile,
+    labels: LabelsFile = None,
+    counts: Annotated[Path | None, Option(metavar="FILE", help="Also write the cases for each drug and code.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write each participant's label and the evidence for it."""
+    from mhrisk.study.survey import open_study
+    from mhrisk.writing import check_output, write_table
+    from training.check import describe_labels
+    from training.labels.ground_truth import label_table, read_ground_truth
+
+    for path in filter(None, (out, counts)):
+        check_output(path)
+    study = open_study(folder, overrides or (), streams=False)
+    truth = read_ground_truth(study, labels)
+    tell_what_was_read(study.reports)
+    write_table(out, [label_table(study, truth)])
+    if counts:
+        write_table(counts, [truth.counts])
+    console.say("\n".join(describe_labels(truth)))

@@ -1,0 +1,51 @@
+"""The `mhrisk` command: its subcommands, and how errors become exit statuses."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from app.cli import data_commands, demo, model_commands, service_commands
+from mhrisk.errors import InputError
+
+BAD_INPUT = 2
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(version("mhrisk"))
+        raise typer.Exit
+
+
+@cli.callback()
+def _mhrisk(_: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False) -> None:
+    """Find who should be offered a mental-health screening, from passive signals. A score is no diagnosis."""
+
+
+cli.command()(demo.demo)
+cli.command()(data_commands.simulate)
+cli.command("import")(data_commands.import_exports)
+cli.command()(data_commands.check)
+cli.command()(data_commands.features)
+cli.command()(data_commands.labels)
+cli.command()(model_commands.train)
+cli.command()(model_commands.evaluate)
+cli.command()(model_commands.score)
+cli.command()(model_commands.drift)
+cli.command()(service_commands.serve)
+cli.command()(service_commands.openapi)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        cli(arguments, prog_name="mhrisk")
+    except InputError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(BAD_INPUT)
+    except OSError as error:
+        typer.echo(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", err=True)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,1 @@
+"""`mhrisk score`: the list that a care team works from."""

@@ -1,0 +1,41 @@
+"""The file of people who must not be contacted."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mhrisk.arrays import Flags
+from mhrisk.errors import InputError
+from mhrisk.names import header_key
+from mhrisk.reading.cells import cell_text, distinct
+from mhrisk.reading.delimited import open_text
+from mhrisk.reading.files import open_file
+from mhrisk.study.matching import loose_id
+from mhrisk.study.survey import Study
+
+
+def read_opt_outs(study: Study, path: Path) -> tuple[Flags, int]:
+    """Who is listed, and how many of the ids are not in the study."""
+    participants, listed = study.participants, _listed_ids(study, path) - {""}
+    strangers = listed.difference(participants.index)
+    kept = {loose_id(participant_id) for participant_id in participants.ids if participant_id not in listed}
+    if near_misses := sum(loose_id(participant_id) in kept for participant_id in strangers):
+        raise InputError(
+            f"{path}: {near_misses:,} ids differ from a participant's only in leading zeros, case or a final .0, "
+            "so someone who opted out could be contacted. Write the ids exactly as participants has them"
+        )
+    return np.array([participant_id in listed for participant_id in participants.ids], dtype=bool), len(strangers)
+
+
+def _listed_ids(study: Study, path: Path) -> set[str]:
+    settings = study.settings.table("participants")
+    keys = {header_key(name) for name in ("participant_id", *settings.columns.get("participant_id", []))}
+    file = open_file(path, keys, study.settings.reading.encoding)
+    if places := [place for place, header in enumerate(file.header) if header_key(header) in keys]:
+        return {text for batch in file.batches(places[:1]) for text in distinct(batch[str(places[0])])[0]}
+    if file.separator:
+        with open_text(path, study.settings.reading.encoding) as lines:
+            ids = {cell_text(line).strip('"') for line in lines}
+        if not any(set(text).intersection(",;\t|") for text in ids.difference(study.participants.index)):
+            return ids
+    raise InputError(f"{path} has no participant_id column; add that header, or list one id on each line")

@@ -1,0 +1,31 @@
+"""Writes the outreach list, and apart from it those who have just gone silent."""
+
+from pathlib import Path
+
+from mhrisk.outreach.scoring import OutreachList
+from mhrisk.writing import write_table
+
+
+def write_outreach(outreach: OutreachList, out: Path) -> list[str]:
+    """Returns lines for the user."""
+    table, silent = outreach.table, outreach.silent
+    if out.suffix.lower() == ".xlsx":
+        apart = "its second sheet"
+        write_table(out, [table], sheet="Outreach", more_sheets={"Gone silent": silent})
+    else:
+        # Written even when empty, so that last week's file is never taken for this week's.
+        beside = out.with_stem(f"{out.stem}-silent")
+        apart = str(beside)
+        write_table(out, [table])
+        write_table(beside, [silent])
+    statuses = ", ".join(
+        f"{rows:,} {status}" for status, rows in table["status"].value_counts().sort("status").iter_rows()
+    )
+    lines = [f"Wrote {len(table):,} rows to {out}: {statuses or 'no one'}; {table['flagged'].sum():,} flagged"]
+    if len(imputed := table["imputed"].drop_nulls()):
+        names = ", ".join(sorted({name for text in imputed.unique() for name in text.split(",")})[:10])
+        lines.append(f"{len(imputed):,} rows have values that training never saw, which were imputed: {names}")
+    return [
+        *lines,
+        f"{len(silent):,} people have just gone silent. They get no score and may be the most unwell: see {apart}",
+    ]

@@ -1,0 +1,95 @@
+"""Features from raw records that a caller holds in memory, by the same rules and signals as a study's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from mhrisk.arrays import NEVER, Floats, Integers, day_number
+from mhrisk.errors import InputError
+from mhrisk.features import compute_features
+from mhrisk.model.model import Model
+from mhrisk.plan import FeaturePlan
+from mhrisk.reading.rows import Rows
+from mhrisk.study.glucose_values import MG_DL, MMOL_L, NO_UNIT, in_wrong_unit
+from mhrisk.study.ordering import in_order_once, take
+from mhrisk.study.participants import Participants, index_zones
+from mhrisk.study.stream_rules import TIMESTAMP, VALUE, Levels, Records, StreamCleaner, stream_columns
+from mhrisk.windows import LEFT, STATUSES, Windows
+
+
+@dataclass(frozen=True)
+class Person:
+    enrolled_on: date
+    window_end: date
+    attributes: Mapping[str, Any]
+    streams: Mapping[str, Sequence[Mapping[str, Any]]]
+    timezone: str | None = None
+    left_on: date | None = None
+    birth_date: date | None = None
+
+
+class RecordError(InputError):
+    """`place` is the person's index, the stream, and the record's index where one record is at fault."""
+
+    def __init__(self, place: tuple[int | str, ...], reason: str) -> None:
+        super().__init__(reason)
+        self.place = place
+
+
+def record_columns(plan: FeaturePlan, stream: str) -> list[str]:
+    """The keys that a record may have."""
+    columns = [column.name for column in stream_columns(stream, plan.streams[stream]) if column.name != NO_UNIT]
+    return [TIMESTAMP.name, *columns]
+
+
+def inputs_from_records(model: Model, people: Sequence[Person]) -> tuple[Floats, Integers]:
+    """The raw inputs and the status of each person's window."""
+    plan = model.manifest.plan
+
+    def days(name: str) -> Integers:
+        return np.array([day_number(day) if (day := getattr(person, name)) else NEVER for person in people], np.int64)
+
+    attributes = {
+        name: np.array([person.attributes.get(name) for person in people], object if kind == "category" else np.float64)
+        for name, kind in plan.attributes.items()
+        if name not in plan.audit_only
+    }
+    zone, zones = index_zones([person.timezone or plan.timezone for person in people])
+    participants = Participants(
+        [""] * len(people), days("enrolled_on"), days("left_on"), days("birth_date"), zone, zones, attributes
+    )
+    windows = Windows(np.arange(len(people)), days("window_end"), plan.days)
+    streams = {name: _clean(plan, name, people, participants) for name in plan.streams}
+    features = compute_features(plan, model.features, participants, streams, windows)
+    status = np.where(participants.left < windows.end, STATUSES.index(LEFT), features.status)
+    return model.encoder.raw(features.columns.__getitem__, len(people)), status
+
+
+def _clean(
+    plan: FeaturePlan, name: str, people: Sequence[Person], participants: Participants
+) -> tuple[Records, Levels]:
+    posted = [record for person in people for record in person.streams[name]]
+    person = np.repeat(np.arange(len(people)), [len(person.streams[name]) for person in people])
+
+    def place(row: int) -> tuple[int | str, ...]:
+        return int(person[row]), name, row - int(np.searchsorted(person, person[row]))
+
+    allowed, present = record_columns(plan, name), set[str]().union(*posted)
+    if not present.issubset(allowed):
+        row = next(row for row, record in enumerate(posted) if not set(record).issubset(allowed))
+        raise RecordError(place(row), f"has a key that is not one of {', '.join(allowed)}")
+    always = {TIMESTAMP.name, MG_DL}.intersection(allowed)
+    rows = Rows.in_memory(
+        name, {key: [record.get(key) for record in posted] for key in present | always}, plan.streams[name].recode
+    )
+    cleaner = StreamCleaner(name, plan)
+    records = cleaner.clean(rows, participants, lambda _: person)
+    for _, lines, reason in rows.report.faults():
+        raise RecordError(place(int(lines[0])), reason.partition(" (")[0])
+    records = records if rows.usable.all() else take(records, rows.usable)
+    if name == "glucose" and (wrong := in_wrong_unit(records["person"], records[VALUE + MG_DL], plan.meter_low)).any():
+        raise RecordError((int(wrong.argmax()), name), f"the readings look like mmol/L; post them as {MMOL_L}")
+    return in_order_once(records), cleaner.levels

@@ -1,0 +1,35 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import QUICK, run, serving, table_from
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def simulated_study(tmp_path_factory):
+    """Shared by many tests: copy it before changing it."""
+    study = tmp_path_factory.mktemp("simulated") / "study"
+    run("simulate", study, "--participants", 400, "--months", 8, "--seed", 1)
+    return study
+
+
+@pytest.fixture(scope="session")
+def model_folder(simulated_study, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    run("train", simulated_study, "--out", folder, *QUICK)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def simulated_features(simulated_study, tmp_path_factory):
+    return table_from("features", simulated_study, folder=tmp_path_factory.mktemp("features"))
+
+
+@pytest.fixture(scope="session")
+def server(model_folder, tmp_path_factory):
+    with serving(model_folder, tmp_path_factory.mktemp("server")) as running:
+        yield running

@@ -1,0 +1,1 @@
+"""Fits the soft-voting ensemble of undersampled LightGBM members."""

@@ -1,0 +1,74 @@
+"""LightGBM on data that is binned once, and shared by every member, trial and fold."""
+
+import logging
+from collections.abc import Sequence
+
+import lightgbm as lgb
+import numpy as np
+
+from mhrisk.arrays import Floats, Integers
+from mhrisk.model.manifest import Input
+from training.ensemble.recipe import FIXED, Params
+
+_ROWS_TO_FIND_BINS = 50_000
+# LightGBM would print to standard output.
+lgb.register_logger(logging.getLogger("lightgbm"), "debug", "debug")
+
+
+class Binned:
+    def __init__(self, matrix: Floats, label: Floats, inputs: Sequence[Input], params: Params) -> None:
+        self.label, self._params = label, FIXED | params
+        # LightGBM reads NaN as 0 unless it saw one while finding the bins, so the sample has each feature's first.
+        first_missing = [np.isnan(matrix[:, column]).argmax() for column in range(matrix.shape[1])]
+        sample = np.union1d(np.linspace(0, len(matrix) - 1, _ROWS_TO_FIND_BINS).astype(np.int64), first_missing)
+        names = [entry.name for entry in inputs]
+        categories = [place for place, entry in enumerate(inputs) if entry.type == "category"]
+
+        def dataset(rows: Integers | slice, reference: lgb.Dataset | None) -> lgb.Dataset:
+            return lgb.Dataset(
+                matrix[rows],
+                label[rows],
+                reference,
+                feature_name=names,
+                categorical_feature=categories,
+                params=self._params,
+            ).construct()
+
+        bins = dataset(sample, None)
+        self._all = bins if len(sample) == len(matrix) else dataset(slice(None), bins)
+
+    def subset(self, rows: Integers) -> lgb.Dataset:
+        return self._all.subset(rows.tolist()).construct()
+
+    def undersampled(self, rows: Integers, random: np.random.Generator) -> Integers:
+        """All of the smaller class among these rows, and as many drawn at random from the larger."""
+        smaller, larger = sorted((rows[self.label[rows] == label] for label in (0, 1)), key=len)
+        return np.sort(np.concatenate([smaller, random.choice(larger, len(smaller), replace=False)]))
+
+    def booster(self, train: Integers, params: Params, seed: int) -> lgb.Booster:
+        return lgb.Booster(self._params | params | {"seed": seed}, self.subset(train))
+
+
+def grow(booster: lgb.Booster, rounds: int) -> lgb.Booster:
+    for _ in range(rounds):
+        # With random splits or columns, a round that finds no split does not mean that the next will not.
+        booster.update()
+    return booster
+
+
+class Validated:
+    """A booster that keeps its predictions for some other rows up to date as it grows."""
+
+    def __init__(self, booster: lgb.Booster, validation: lgb.Dataset) -> None:
+        self._booster, self._rounds = booster.add_valid(validation, "validation"), 0
+
+    def predictions_after(self, rounds: int) -> Floats:
+        grow(self._booster, rounds - self._rounds)
+        self._rounds, found = rounds, []
+
+        def keep(predictions: Floats, _: lgb.Dataset) -> tuple[str, float, bool]:
+            found.append(predictions.copy())
+            return "", 0, True
+
+        self._booster.eval_valid(keep)
+        return found[0]

@@ -1,0 +1,64 @@
+"""`mhrisk evaluate`: a trained model on other data."""
+
+from pathlib import Path
+
+from mhrisk.atomic import atomic_folder, check_replaceable
+from mhrisk.errors import InputError
+from mhrisk.model.model import Model
+from mhrisk.progress import SILENT, Progress
+from mhrisk.signals.catalogue import features_of
+from mhrisk.study.survey import Study
+from training.ensemble.fitting import raw_matrix
+from training.evaluation.findings import as_json, gather
+from training.evaluation.importance import explain_sample
+from training.evaluation.measures import Figures
+from training.evaluation.scored import score_instances
+from training.evaluation.verdict import verdict
+from training.instances import Instances, build_cohort
+from training.labels.verdict import GroundTruth
+from training.report.page import render_report
+from training.train import cohort_fingerprint
+
+_OWN_NAMES = frozenset({"metrics.json", "report.html", ".DS_Store"})
+_SAME_PEOPLE = "This study has the very participants that the model was trained on, so every figure here flatters it."
+
+
+def use_models_label_rules(model: Model, study: Study) -> None:
+    """The model is judged on the question that it was trained to answer, unless the study says otherwise."""
+    own = study.settings.labels
+    remembered = model.manifest.settings.get("labels", {})
+    inherited = {
+        key: value for key, value in remembered.items() if key not in {*own.model_fields_set, "score", "cutoff"}
+    }
+    study.settings = study.settings.model_copy(update={"labels": own.model_copy(update=inherited)})
+
+
+def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress: Progress = SILENT) -> Figures:
+    check_replaceable(out, _OWN_NAMES)
+    names = {*model.encoder.names, *model.manifest.plan.attributes}
+    cohort = build_cohort(study, truth, features_of(study.plan, names), meter_users_only=False, progress=progress)
+    instances = cohort.instances.relabelled(cohort.instances.label)
+    if not instances.smallest_class:
+        raise InputError("the labels have only one class among eligible windows, so there is nothing to measure")
+    is_same = cohort_fingerprint(study) == model.manifest.cohort_fingerprint
+    method = (
+        _SAME_PEOPLE if is_same else "Every eligible, labelled window of a study whose people are taken to be unseen."
+    )
+    with progress.stage("Writing the report"):
+        findings = gather(model, study, truth, {"held_out": (score_instances(model, instances), method)})
+        findings["test_sets"]["held_out"]["unseen"] = not is_same
+        explained, importance = explain_sample(model, instances)
+        findings |= {"funnel": cohort.funnel, "importance": importance, "tuning": []}
+        findings["verdict"] = verdict(findings, [_SAME_PEOPLE] * is_same + _imputation_doubts(model, instances))
+        with atomic_folder(out, _OWN_NAMES) as draft:
+            (draft / "metrics.json").write_bytes(as_json(findings).encode())
+            (draft / "report.html").write_bytes(render_report(findings, explained).encode())
+    return findings
+
+
+def _imputation_doubts(model: Model, instances: Instances) -> list[str]:
+    shares = model.encoder.impute(raw_matrix(model.encoder, instances))[1].mean(axis=0)
+    often = [f"{name} ({share:.0%})" for name, share in zip(model.encoder.names, shares, strict=True) if share > 0.05]
+    return [f"These inputs often hold values that training never saw, and were imputed: {', '.join(often)}."] * bool(
+        often
+    )

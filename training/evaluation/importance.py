@@ -1,0 +1,98 @@
+"""What the model leans on: each signal's correlation with the label, and its SHAP values."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from mhrisk.arrays import Floats
+from mhrisk.model.model import Model
+from training.ensemble.fitting import raw_matrix
+from training.evaluation.measures import Figures
+from training.evaluation.subgroups import SMALLEST_GROUP
+from training.folds import spread_sample
+from training.instances import Instances
+
+_ROWS_EXPLAINED = 2000
+_DEPENDENCE_PLOTS = 6
+
+
+@dataclass(frozen=True)
+class Explained:
+    """A sample of windows. Only the beeswarm draws it; it is never stored."""
+
+    names: list[str]
+    values: Floats
+    contributions: Floats
+    is_category: list[bool]
+
+
+def explain_sample(model: Model, instances: Instances) -> tuple[Explained, Figures]:
+    sample = instances[spread_sample(instances, _ROWS_EXPLAINED, np.random.default_rng(0))]
+    raw = raw_matrix(model.encoder, sample)
+    contributions, inputs = model.run(raw).contributions, model.manifest.inputs
+    size = np.abs(contributions).mean(axis=0)
+    ranked = np.argsort(-size, kind="stable")
+    families = defaultdict(list)
+    for place, feature in enumerate(model.features):
+        families[feature.family].append(place)
+    signals = [
+        {
+            "name": inputs[place].name,
+            "family": model.features[place].family,
+            "description": inputs[place].description,
+            "mean_abs_shap": float(size[place]),
+            "pearson_r": _correlations(instances, inputs[place].name, inputs[place].categories),
+        }
+        for place in ranked
+    ]
+    figures = {
+        "signals": signals,
+        # A family's signals can cancel, so its size is that of their sum.
+        "families": {
+            name: float(np.abs(contributions[:, places].sum(axis=1)).mean()) for name, places in families.items()
+        },
+        "dependence": {
+            inputs[place].name: _dependence(sample, raw[:, place], contributions[:, place], inputs[place].categories)
+            for place in ranked[:_DEPENDENCE_PLOTS]
+        },
+    }
+    return Explained(model.encoder.names, raw, contributions, [entry.type == "category" for entry in inputs]), figures
+
+
+def pearson_r(values: Floats, label: Floats) -> float | None:
+    """Over the rows that have a value; None where either side never varies."""
+    known = ~np.isnan(values)
+    values, label = values[known], label[known]
+    return float(np.corrcoef(values, label)[0, 1]) if len(values) and np.ptp(values) and np.ptp(label) else None
+
+
+def _correlations(instances: Instances, name: str, categories: list[str] | None) -> float | Figures | None:
+    values = instances.column(name)
+    if categories is None:
+        return pearson_r(values, instances.label)
+    return {
+        level: pearson_r(is_level * 1.0, instances.label)
+        for level in categories
+        if len(np.unique(instances.group[(is_level := values == level)])) >= SMALLEST_GROUP
+    }
+
+
+def _dependence(
+    sample: Instances, values: Floats, contributions: Floats, categories: list[str] | None
+) -> list[Figures]:
+    """Contributions by band of the value. Each band pools several people, so no point is one person's."""
+    known = np.flatnonzero(~np.isnan(values))
+    if not len(known):
+        return []
+    bands = int(np.clip(len(sample.people) // (SMALLEST_GROUP + 4), 1, 15))
+    cuts = np.unique(np.quantile(values[known], np.linspace(0, 1, bands + 1)[1:-1]))
+    band = np.searchsorted(cuts, values[known]) if categories is None else values[known].astype(np.int64)
+    points = []
+    for index in np.unique(band[band >= 0]):
+        rows = known[band == index]
+        if len(np.unique(sample.group[rows])) >= SMALLEST_GROUP:
+            low, high = np.quantile(contributions[rows], [0.1, 0.9]).tolist()
+            value = float(values[rows].mean()) if categories is None else categories[index]
+            points.append({"value": value, "mean": float(contributions[rows].mean()), "low": low, "high": high})
+    return points

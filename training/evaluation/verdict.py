@@ -1,0 +1,107 @@
+"""The evaluation in plain words: how good, for whom, what the signals add, and what to distrust."""
+
+from mhrisk.model.model import SIMULATED_WARNING
+from training.evaluation.measures import Figures
+
+NO_BETTER_THAN_CHANCE = "The model is no better than chance on unseen people (the AUC's interval includes 0.5)."
+_GRADES = ((0.9, "very well"), (0.8, "well"), (0.7, "moderately well"), (0.6, "weakly"), (0.0, "barely"))
+
+
+def main_set(findings: Figures) -> Figures:
+    figures: Figures = next(iter(findings["test_sets"].values()))
+    return figures
+
+
+def beats_chance(figures: Figures) -> bool:
+    return bool(figures["auc_ci"] and figures["auc_ci"][0] > 0.5)
+
+
+def _span(interval: list[float] | None, sign: str = "") -> str:
+    return f"95% interval {interval[0]:{sign}.3f} to {interval[1]:{sign}.3f}" if interval else "no interval"
+
+
+def verdict(findings: Figures, doubts: list[str]) -> Figures:
+    """`doubts` are those that the caller found."""
+    figures = main_set(findings)
+    simulated = SIMULATED_WARNING if findings["simulated"] else None
+    found = [simulated, None if beats_chance(figures) else NO_BETTER_THAN_CHANCE, *doubts, *_doubts(findings, figures)]
+    return {
+        "how_good": _how_good(figures),
+        "for_whom": _for_whom(figures),
+        "signals_add": _signals_add(figures, findings["data"]["attributes"]),
+        "distrust": [doubt for doubt in found if doubt],
+    }
+
+
+def _how_good(figures: Figures) -> str:
+    measured = f"AUC {figures['auc']:.3f}, {_span(figures['auc_ci'])}"
+    if not beats_chance(figures):
+        return f"It cannot be shown to tell cases from controls ({measured}). Do not use it to choose whom to contact."
+    grade = next(words for floor, words in _GRADES if figures["auc"] >= floor)
+    return (
+        f"It tells cases from controls {grade} ({measured}). It flags {figures['flagged_share']:.0%} of windows and "
+        f"finds {figures['sensitivity']:.0%} of cases; {figures['precision']:.0%} of those flagged are cases, against "
+        f"{figures['chance']['precision'] or figures['cases'] / figures['instances']:.0%} of a random choice."
+    )
+
+
+def _shown_groups(figures: Figures) -> dict[str, Figures]:
+    return {
+        f"{attribute.replace('_', ' ')} {level}": group
+        for attribute, groups in figures["subgroups"].items()
+        for level, group in groups.items()
+        if not group["suppressed"]
+    }
+
+
+def _for_whom(figures: Figures) -> str:
+    words = (
+        f"Measured on {figures['participants']:,} active participants, {figures['case_participants']:,} of them cases. "
+        "It says nothing of people who have gone silent."
+    )
+    groups = _shown_groups(figures)
+    if len(groups) < 2:
+        return f"{words} No comparison between groups of people was possible."
+    worst, *_, best = sorted(groups, key=lambda name: groups[name]["auc"])
+    return f"{words} The AUC runs from {groups[worst]['auc']:.2f} ({worst}) to {groups[best]['auc']:.2f} ({best})."
+
+
+def _signals_add(figures: Figures, attributes: list[str]) -> str:
+    if not attributes:
+        return "The model has no demographics, so all that it knows comes from the passive signals."
+    alone = figures["demographics_only"]
+    low, high = alone["gain_ci"] or (0, 0)
+    reading = "The passive signals add to that" if low > 0 else "The passive signals add nothing that can be shown"
+    reading = "The full model is worse than that" if high < 0 else reading
+    return (
+        f"Demographics alone ({', '.join(attributes)}) give an AUC of {alone['auc']:.3f}. "
+        f"{reading}: {alone['gain']:+.3f}, {_span(alone['gain_ci'], '+')}."
+    )
+
+
+def _doubts(findings: Figures, figures: Figures) -> list[str]:
+    doubts, calibration, groups = [], figures["calibration"], _shown_groups(figures)
+    if min(figures["case_participants"], figures["participants"] - figures["case_participants"]) < 50:
+        doubts.append("The test has fewer than 50 people in a class, so every figure is rough.")
+    if figures["auc"] > 0.95:
+        doubts.append(
+            "An AUC this high is unheard of for passive signals. Look for an input that gives the label away."
+        )
+    if not 0.8 <= calibration["slope"] <= 1.25 or abs(calibration["intercept"]) > 0.3:
+        doubts.append(
+            f"The probabilities are off (slope {calibration['slope']:.2f}, intercept {calibration['intercept']:+.2f}; "
+            "ideally 1 and 0). Use the ranking, not the numbers."
+        )
+    if missed := [name for name, group in groups.items() if group["sensitivity"] < figures["sensitivity"] - 0.2]:
+        rates = ", ".join(f"{name} ({groups[name]['sensitivity']:.0%})" for name in missed)
+        doubts.append(f"The threshold finds far fewer of the cases in some groups: {rates}.")
+    if "seen" in findings["test_sets"]:
+        doubts.append("The seen test set flatters: the model was trained on those people's earlier windows.")
+    if findings["labels"]["timing"] == "ever":
+        doubts.append(
+            "A case is someone who ever had the label, perhaps long before or after the window. "
+            "Finding people before anyone else has is a harder job than this test."
+        )
+    if findings["labels"]["evidence"]:
+        doubts.append("Labels show who was treated, not who was unwell. Groups that are treated less will score lower.")
+    return doubts

@@ -1,0 +1,32 @@
+"""Random choices of participants. One person's windows are never on both sides."""
+
+import numpy as np
+
+from mhrisk.arrays import Integers
+from training.instances import Instances
+
+
+def fold_of_row(instances: Instances, folds: int, random: np.random.Generator) -> Integers:
+    """Deals each class's people into the folds in turn."""
+    shuffled = random.permutation(len(instances.people))
+    dealt = shuffled[np.argsort(instances.class_of_person[shuffled], kind="stable")]
+    fold_of_person = np.empty(len(dealt), dtype=np.int64)
+    fold_of_person[dealt] = np.arange(len(dealt)) % folds
+    return fold_of_person[instances.group]
+
+
+def share_of_people(instances: Instances, share: float, random: np.random.Generator) -> Integers:
+    """The same share of each class, rounded down."""
+    classes = (instances.people[instances.class_of_person == label] for label in np.unique(instances.class_of_person))
+    return np.sort(np.concatenate([random.permutation(people)[: int(share * len(people))] for people in classes]))
+
+
+def spread_sample(instances: Instances, rows: int, random: np.random.Generator) -> Integers:
+    """About that many rows, from as many people as can be: a second window says less than a second person."""
+    if len(instances) <= rows:
+        return np.arange(len(instances))
+    shuffled = random.permutation(len(instances))
+    by_person = shuffled[np.argsort(instances.group[shuffled], kind="stable")]
+    turn = np.arange(len(instances)) - np.searchsorted(instances.group[by_person], instances.group[by_person])
+    person_order = random.random(len(instances.people))[instances.group[by_person]]
+    return np.sort(by_person[np.lexsort((person_order, turn))[:rows]])

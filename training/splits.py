@@ -1,0 +1,92 @@
+"""The paper's test sets, where the study can spare them. docs/training.md states the rules."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mhrisk.arrays import Integers, day_number
+from mhrisk.settings import EvaluationSettings
+from mhrisk.study.survey import Study
+from training.folds import share_of_people
+from training.instances import Cohort, Instances
+from training.labels.verdict import GroundTruth
+
+# Up to this size, cross-validating the whole procedure is quick, and leaves everyone for the shipped model.
+MOST_WINDOWS_TO_CROSS_VALIDATE = 10_000
+
+
+@dataclass
+class Split:
+    train: Instances
+    tests: dict[str, Instances] = field(default_factory=dict)
+    methods: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def needs_cross_validation(self) -> bool:
+        return "new" not in self.tests and "held_out" not in self.tests
+
+    def hold_out(self, name: str, instances: Instances, people: Integers, method: str) -> None:
+        self.tests[name], self.methods[name], self.train = instances, method, self.train.without(people)
+
+
+def split_cohort(study: Study, truth: GroundTruth, cohort: Cohort, random: np.random.Generator) -> Split:
+    settings = study.settings.evaluation
+    split = Split(cohort.instances.relabelled(cohort.instances.label))
+    most_people = settings.max_share * len(split.train.people)
+    if truth.has_claims is not None:
+        _claims_set(split, cohort, truth, settings, random)
+    cutoff = day_number(settings.cutoff) if settings.cutoff else study.as_of - settings.test_windows * study.plan.days
+    joined_late = np.flatnonzero(study.participants.enrolled > cutoff)
+    new = split.train.of(joined_late)
+    if _fits(new, split, settings, most_people):
+        split.hold_out("new", new, joined_late, "People who enrolled after the cut-off, kept out of training.")
+    elif len(split.train) > MOST_WINDOWS_TO_CROSS_VALIDATE:
+        held_out = _random_share(split.train, settings, most_people, random)
+        if _fits(held_out, split, settings, most_people):
+            split.hold_out("held_out", held_out, held_out.people, "A random share of people, kept out of training.")
+    _seen_set(split, cutoff, settings, most_people)
+    return split
+
+
+def _fits(test: Instances, split: Split, settings: EvaluationSettings, most_people: float) -> bool:
+    is_enough = test.smallest_class >= settings.min_per_class and len(test.people) <= most_people
+    return is_enough and split.train.without(test.people).smallest_class >= settings.min_per_class
+
+
+def _random_share(
+    instances: Instances, settings: EvaluationSettings, most_people: float, random: np.random.Generator
+) -> Instances:
+    """The usual share, or more where that is what it takes to have enough of each class."""
+    if not instances.smallest_class:
+        return instances[np.empty(0, dtype=np.int64)]
+    usual = min(settings.held_out_share / settings.max_share, 1) * most_people / len(instances.people)
+    needed = (settings.min_per_class + 0.5) / instances.smallest_class
+    return instances.of(share_of_people(instances, min(max(usual, needed), 1), random))
+
+
+def _claims_set(
+    split: Split, cohort: Cohort, truth: GroundTruth, settings: EvaluationSettings, random: np.random.Generator
+) -> None:
+    assert truth.has_claims is not None
+    with_claims: Integers = np.flatnonzero(truth.has_claims)
+    most_people = settings.max_share * len(split.train.people)
+    if truth.by_claims and len(split.train.of(with_claims).people) <= most_people:
+        claims, people = cohort.instances.relabelled(cohort.label_by_claims), with_claims
+        method = "People with claims, kept out of training and labelled by their claims alone."
+    else:
+        claims = _random_share(split.train.of(with_claims), settings, most_people, random)
+        people, method = claims.people, "A random share of the people with claims, kept out of training."
+    if _fits(claims, split, settings, most_people):
+        split.hold_out("claims", claims, people, method)
+
+
+def _seen_set(split: Split, cutoff: int, settings: EvaluationSettings, most_people: float) -> None:
+    is_late = split.train.windows.end > cutoff
+    earlier = split.train[~is_late]
+    seen = split.train[is_late].of(earlier.people)
+    only_late = len(split.train.people) - len(earlier.people)
+    if min(seen.smallest_class, earlier.smallest_class) >= settings.min_per_class and only_late <= most_people:
+        split.tests["seen"] = seen
+        split.methods["seen"] = "Training participants' windows after the cut-off. It flatters: the model knows them."
+        # Those with no earlier window are in no test set, so they still train.
+        split.train = split.train[~is_late | ~np.isin(split.train.windows.person, earlier.people)]

@@ -1,0 +1,153 @@
+"""`mhrisk train`: from a study to a model folder."""
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mhrisk.errors import InputError
+from mhrisk.model.folder import check_model_destination, sealed, write_model_folder
+from mhrisk.model.manifest import checksum
+from mhrisk.model.model import SIMULATED_WARNING, Model
+from mhrisk.names import feature_name
+from mhrisk.progress import SILENT, Progress
+from mhrisk.signals.catalogue import Feature, features_of
+from mhrisk.study.survey import Study
+from training.ensemble.fitting import Fitted, Task, fit_ensemble
+from training.ensemble.recipe import user_params
+from training.evaluation.findings import as_json, gather
+from training.evaluation.importance import explain_sample
+from training.evaluation.measures import Figures
+from training.evaluation.scored import Scored, cross_validate, score_instances
+from training.evaluation.subgroups import demographics
+from training.evaluation.verdict import NO_BETTER_THAN_CHANCE, beats_chance, main_set, verdict
+from training.folds import fold_of_row
+from training.instances import Instances, build_cohort
+from training.labels.verdict import GroundTruth
+from training.leaks import giveaways, identifiers
+from training.report.page import render_report
+from training.splits import Split, split_cohort
+
+FEWEST_PEOPLE_IN_A_CLASS = 10
+_REMEMBERED: dict[str, Any] = {
+    "windows": {"days", "inactivity_days", "anchor"},
+    "participants": True,
+    "streams": True,
+    "glucose": {"meter_low", "meter_high"},
+    "labels": {"timing", "gap_days", "horizon_days", "unclear", "min_fills", "min_diagnoses", "score", "cutoff"},
+    "model": True,
+    "evaluation": True,
+}
+
+
+def train(study: Study, truth: GroundTruth, out: Path, seed: int = 0, progress: Progress = SILENT) -> Figures:
+    """Writes the model folder, and returns what is in its `metrics.json`."""
+    check_model_destination(out)
+    task = define_task(study)
+    cohort = build_cohort(study, truth, features_of(study.plan), meter_users_only=True, progress=progress)
+    split = split_cohort(study, truth, cohort, np.random.default_rng([seed, 1]))
+    check_classes(split.train)
+    with progress.stage("Tuning and fitting", task.steps) as advance:
+        fitted = fit_ensemble(task, split.train, seed, advance)
+    _check_members(fitted.model)
+    tests = {name: (score_instances(fitted.model, test), split.methods[name]) for name, test in split.tests.items()}
+    if split.needs_cross_validation:
+        tests["held_out"] = _cross_validated(study, task, split, seed, progress)
+    with progress.stage("Writing the report"):
+        model = fitted.model
+        findings = gather(model, study, truth, tests)
+        _seal(model, study, seed, findings)
+        explained, importance = explain_sample(model, split.train)
+        findings |= {
+            "model_version": model.version,
+            "splits": {"training": demographics(split.train, study.plan), **findings["splits"]},
+            "funnel": cohort.funnel,
+            "importance": importance,
+            "tuning": _tuning(fitted),
+        }
+        findings["data"]["excluded"] = study.settings.model.exclude
+        leaks = [f"{leak[0].upper()}{leak[1:]}." for leak in giveaways(study.participants, truth.verdicts.label)]
+        findings["verdict"] = verdict(findings, leaks)
+        reports = {"metrics.json": as_json(findings), "report.html": render_report(findings, explained)}
+        write_model_folder(out, model.manifest, model.members, reports)
+    return findings
+
+
+def define_task(study: Study) -> Task:
+    settings = study.settings.model
+    user_params(settings.params)
+    if found := identifiers(study.participants):
+        raise InputError("\n".join(found))
+    features = _without(features_of(study.plan), settings.exclude)
+    used = {feature.name for feature in features}
+    audit_only = [name for name in study.plan.attributes if name not in used]
+    return Task(study.plan.model_copy(update={"audit_only": audit_only}), features, settings)
+
+
+def _without(features: Sequence[Feature], patterns: Sequence[str]) -> list[Feature]:
+    names, excluded = {feature.name.lower(): feature.name for feature in features}, set[str]()
+    for pattern in patterns:
+        if not (matches := fnmatch.filter(names, (pattern if "*" in pattern else feature_name(pattern)).lower())):
+            raise InputError(f"setting model.exclude: {pattern} is not an attribute or a signal of this study")
+        excluded.update(names[match] for match in matches)
+    kept = []
+    for feature in features:
+        if feature.name not in excluded:
+            kept.append(feature)
+        elif feature.signal and feature.signal.counts_interactions:
+            # Still an input, since it shows whether a window is empty.
+            kept.append(replace(feature, signal=replace(feature.signal, learnt_from=False)))
+    return kept
+
+
+def check_classes(instances: Instances) -> None:
+    cases, controls = instances.people_in_class(1), instances.people_in_class(0)
+    counts = f"{cases:,} cases and {controls:,} controls have an eligible window"
+    if not cases or not controls:
+        raise InputError(f"the labels have only one class: {counts}; `mhrisk check` shows who was left out")
+    if min(cases, controls) < FEWEST_PEOPLE_IN_A_CLASS:
+        raise InputError(f"too few people to train on: {counts}, and each class needs {FEWEST_PEOPLE_IN_A_CLASS}")
+
+
+def _check_members(model: Model) -> None:
+    for index, text in enumerate(model.members):
+        if not any(line.partition("=")[2] for line in text.splitlines() if line.startswith("split_feature=")):
+            raise InputError(
+                f"member {index} found no split, so it would give everyone the same score: either no feature varies, "
+                "or model.params are too strict for so few windows (lower min_data_in_leaf, or raise model.trials)"
+            )
+
+
+def _cross_validated(study: Study, task: Task, split: Split, seed: int, progress: Progress) -> tuple[Scored, str]:
+    folds = study.settings.evaluation.folds
+    fold = fold_of_row(split.train, folds, np.random.default_rng([seed, 2]))
+    with progress.stage("Cross-validating", folds * task.steps) as advance:
+        scored = cross_validate(
+            split.train, fold, lambda part, at: fit_ensemble(task, part, seed + at + 1, advance).model
+        )
+    method = f"Nested {folds}-fold cross-validation by participant: tuning and calibration are repeated in each fold."
+    return scored, method
+
+
+def cohort_fingerprint(study: Study) -> str:
+    """Tells whether two studies hold the same people, and nothing about any one of them."""
+    return checksum("\n".join([*study.participants.ids, str(study.participants.enrolled.sum())]).encode())[:16]
+
+
+def _seal(model: Model, study: Study, seed: int, findings: Figures) -> None:
+    simulated = study.settings.simulated
+    warnings = [SIMULATED_WARNING] * simulated + [NO_BETTER_THAN_CHANCE] * (not beats_chance(main_set(findings)))
+    provenance = {
+        "simulated": simulated,
+        "warnings": warnings,
+        "settings": study.settings.model_dump(mode="json", include=_REMEMBERED) | {"seed": seed},
+        "cohort_fingerprint": cohort_fingerprint(study),
+    }
+    model.manifest = sealed(model.manifest.model_copy(update=provenance), model.members)
+
+
+def _tuning(fitted: Fitted) -> list[Figures]:
+    return [asdict(trial) | {"chosen": any(trial is chosen for chosen in fitted.chosen)} for trial in fitted.trials]
