@@ -30,13 +30,13 @@ class TableFile:
 
     def batches(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
         """Frames with LINE, TOO_WIDE and the columns at these places in the header, each named by its place."""
-        with _readable(self.path):
+        with readable(self.path):
             yield from self._batches(sorted(set(positions)))
 
 
 def open_file(path: Path, keys: Collection[str], encoding: str | None = None, sheet: str | None = None) -> TableFile:
     """The header is the first row that has the most of `keys` (see `header_key`); it is empty if no row has any."""
-    with _readable(path):
+    with readable(path):
         match path.suffix.lower():
             case ".parquet":
                 return _open_parquet(path)
@@ -49,7 +49,7 @@ def open_file(path: Path, keys: Collection[str], encoding: str | None = None, sh
 
 
 @contextmanager
-def _readable(path: Path) -> Iterator[None]:
+def readable(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError:

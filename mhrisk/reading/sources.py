@@ -6,6 +6,7 @@ from mhrisk.errors import InputError
 from mhrisk.names import header_key
 
 EXTENSIONS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".jsonl", ".xlsx")
+IMPORTED = "imported"
 _NOT_DATA = ("readme", "desktop", "thumbs")
 
 
@@ -42,6 +43,19 @@ def files_at(path: Path) -> list[Path]:
 
 def find_table(study: Path, name: str, file: str | None = None) -> list[Path]:
     """The table's files, or none where the study lacks it. `file` is the user's own name or pattern."""
+    imported = imported_folder(study, name)
+    added = _folder_files(imported) if imported.is_dir() else []
+    return list(dict.fromkeys(own_files(study, name, file) + added))
+
+
+def imported_folder(study: Path, name: str) -> Path:
+    """Where imports add to a table. It is read beside the user's own files, so those need never be moved."""
+    folders = [entry for entry in _visible(study) if entry.is_dir() and header_key(entry.name) == header_key(name)]
+    return (folders[0] if folders else study / name) / IMPORTED
+
+
+def own_files(study: Path, name: str, file: str | None = None) -> list[Path]:
+    """The table's files, less a folder that holds nothing but imports."""
     if file is not None:
         is_pattern = not (study / file).exists() and not Path(file).is_absolute()
         matches = sorted(study.glob(file)) if is_pattern else [study / file]
@@ -50,6 +64,8 @@ def find_table(study: Path, name: str, file: str | None = None) -> list[Path]:
         return [path for match in matches for path in files_at(match)]
     key, entries = header_key(name), _visible(study)
     found = [entry for entry in entries if header_key(entry.name if entry.is_dir() else _stem(entry) or "") == key]
+    if imports_only := [entry for entry in found if entry.is_dir() and _visible(entry) == [entry / IMPORTED]]:
+        found, entries = ([entry for entry in some if entry not in imports_only] for some in (found, entries))
     if len(found) > 1:
         names = " and ".join(entry.name for entry in found)
         raise InputError(f"{names} both hold the {name} table; keep one, or put the files in a folder {name}/")
