@@ -119,6 +119,9 @@ def open_participants(folder: Path, settings: Settings, plan: FeaturePlan | None
         reserved = {header_key(name) for column in columns for name in (column.name, *column.aliases)}
         if clash := [name for name in names if header_key(name) in reserved]:
             raise InputError(f"setting participants.extra_attributes: {clash[0]} identifies a person; remove it")
+    if len(paths) > 1:
+        # In a folder, older files may lack an attribute that newer ones have.
+        optional |= set(filter(reader.has, names))
     reader.columns += [
         Column(name, "text" if name in BUILT_IN_CATEGORIES else "number", name not in optional) for name in names
     ]
