@@ -1,0 +1,124 @@
+"""Turns an export's cells into records: glucose readings, prescriptions and claims."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mhrisk.arrays import SECOND, Flags, Floats, Integers
+from mhrisk.frames import as_dates
+from mhrisk.names import header_key
+from mhrisk.reading.cells import apply_rule
+from mhrisk.reading.dates import NO_OFFSET
+from mhrisk.reading.rows import Rows
+from mhrisk.reading.timestamps import Timestamps
+from mhrisk.study.glucose_values import MG_DL, MMOL_L, SENSOR_HIGH, SENSOR_LOW, read_glucose
+from mhrisk.study.stream_rules import READING_TYPE
+
+Texts = NDArray[Any]
+METER, SCAN, SENSOR = "meter", "scan", "sensor"
+# The date's column, then the others.
+CODED_COLUMNS = {"prescriptions": ("filled_on", "drug", "system"), "claims": ("date", "system", "code")}
+
+_METER_LOW, _METER_HIGH = 20, 600
+_UNITS = {
+    **dict.fromkeys(("mgdl", "milligramperdeciliter", "milligramsperdeciliter", "mg100ml"), MG_DL),
+    **dict.fromkeys(("mmoll", "mmol", "millimoleperliter", "millimolesperliter", "millimoleperlitre"), MMOL_L),
+}
+# Nobody's readings stay under this in mg/dL.
+_UNIT_BOUNDARY = 35
+_ENOUGH_READINGS = 5
+
+
+def unit_column(unit: str) -> str:
+    """The glucose column that a unit's name stands for, or "" for any other unit."""
+    return _UNITS.get(header_key(unit), "")
+
+
+def unit_of_header(header: str) -> str:
+    return MMOL_L if "mmol" in header_key(header) else MG_DL
+
+
+def glucose_readings(
+    rows: Rows, stamps: Timestamps, values: Texts, units: Texts, kinds: Texts, *, sensor_limits: bool = False
+) -> pl.DataFrame:
+    """The usable rows. `values` are as written, `units` name a glucose column, and `kinds` are reading types."""
+    rows.reject(values == "", "glucose is empty")
+    rows.reject(units == "", "the unit is not mg/dL or mmol/L")
+    cells = {
+        unit: pl.Series(np.where(rows.usable & (units == unit), values, "").tolist(), dtype=pl.String)
+        for unit in (MG_DL, MMOL_L)
+    }
+    worn = sensor_limits | (kinds == SENSOR) | (kinds == SCAN)
+    low, high = np.where(worn, SENSOR_LOW, _METER_LOW), np.where(worn, SENSOR_HIGH, _METER_HIGH)
+    by_unit = replace(rows, cells=cells)
+    # With both columns there, each one's name decides its unit.
+    glucose = read_glucose(by_unit, "mg/dL", low.astype(float), high.astype(float))
+    rows.usable[~by_unit.usable] = False
+    rows.reject(np.isnan(glucose), "glucose is empty")
+    ids = rows.text("participant_id")
+    rows.reject(_look_like_mmol(ids, glucose, rows.usable & (units == MG_DL)), "labelled mg/dL, but looks like mmol/L")
+    return reading_frame(ids, stamps, glucose, kinds).filter(rows.usable)
+
+
+def _look_like_mmol(ids: Texts, glucose: Floats, in_mg_dl: Flags) -> Flags:
+    """Judged for each person as a whole, never value by value."""
+    small = pl.col("glucose") < _UNIT_BOUNDARY
+    is_wrong = (small.mean() > 0.9) & ((pl.len() >= _ENOUGH_READINGS) | (pl.col("glucose") % 1 > 0).any())
+    readings = pl.DataFrame([pl.Series("id", ids.tolist(), pl.String), pl.Series("glucose", glucose)]).filter(in_mg_dl)
+    wrong = np.zeros(len(ids), dtype=bool)
+    wrong[in_mg_dl] = readings.select(small & is_wrong.over("id")).to_series().to_numpy()
+    return wrong
+
+
+def reading_frame(ids: Texts, stamps: Timestamps, glucose: Floats, kinds: Texts) -> pl.DataFrame:
+    # A workbook's times can fall a hair short of the second that they stand for.
+    whole_seconds = (stamps.written + 1000) // SECOND * SECOND
+    return pl.DataFrame(
+        [
+            pl.Series("participant_id", ids.tolist(), pl.String),
+            pl.Series("written", whole_seconds),
+            pl.Series("offset", stamps.offset),
+            pl.Series("timed", stamps.timed),
+            pl.Series(MG_DL, glucose).round(2),
+            pl.Series(READING_TYPE, kinds.tolist(), pl.String),
+        ]
+    )
+
+
+def device_clock(rows: Rows, name: str = "timestamp") -> Timestamps:
+    """A device times every reading, so a date alone is midnight, or else the file has lost its times."""
+    stamps = rows.timestamps(name)
+    if (untimed := rows.usable & ~stamps.timed).sum() > rows.usable.sum() / 2:
+        rows.reject(untimed, f"{name} has no time of day")
+    stamps.timed[:] = True
+    return stamps
+
+
+def at_offset(instants: Integers, offset: Integers) -> Timestamps:
+    return Timestamps(instants + offset, offset, np.ones(len(instants), dtype=bool))
+
+
+def instants_of(stamps: Timestamps) -> Integers:
+    """For a column that is in UTC unless it says otherwise."""
+    return stamps.written - np.where(stamps.offset == NO_OFFSET, 0, stamps.offset)
+
+
+def looked_up(rows: Rows, name: str, meanings: Mapping[str, str]) -> Texts:
+    """What each cell means, whatever its case and punctuation, or ""."""
+    return apply_rule(rows.cells.get(name, [""] * len(rows)), lambda text: meanings.get(header_key(text), ""), object)
+
+
+def coded_records(rows: Rows, table: str) -> pl.DataFrame:
+    """The usable rows of prescriptions or claims."""
+    date, *others = CODED_COLUMNS[table]
+    texts = {name: rows.text(name) for name in ("participant_id", *others)}
+    for name in ("drug",) if table == "prescriptions" else others:
+        rows.reject(texts[name] == "", f"{name} is empty")
+    columns = [pl.Series(name, values.tolist(), pl.String) for name, values in texts.items()]
+    records = pl.DataFrame([*columns, as_dates(date, rows.dates(date))]).filter(rows.usable)
+    # A line break in a cell would pass for an unclosed quotation mark.
+    return records.select("participant_id", date, pl.col(others).str.replace_all(r"\s+", " "))
