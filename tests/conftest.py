@@ -20,7 +20,7 @@ def simulated_study(tmp_path_factory):
 @pytest.fixture(scope="session")
 def model_folder(simulated_study, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained") / "model"
-    run("train", simulated_study, "--out", folder, *QUICK)
+    run("train", simulated_study, "--out", folder, *QUICK, "--set", "evaluation.min_per_class=40")
     return folder
 
 

@@ -40,7 +40,7 @@ def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress
     instances = cohort.instances.relabelled(cohort.instances.label)
     if not instances.smallest_class:
         raise InputError("the labels have only one class among eligible windows, so there is nothing to measure")
-    is_same = cohort_fingerprint(study) == model.manifest.cohort_fingerprint
+    is_same = cohort_fingerprint(study, model.manifest.plan) == model.manifest.cohort_fingerprint
     method = (
         _SAME_PEOPLE if is_same else "Every eligible, labelled window of a study whose people are taken to be unseen."
     )

@@ -44,7 +44,7 @@ def split_cohort(study: Study, truth: GroundTruth, cohort: Cohort, random: np.ra
         held_out = _random_share(split.train, settings, most_people, random)
         if _fits(held_out, split, settings, most_people):
             split.hold_out("held_out", held_out, held_out.people, "A random share of people, kept out of training.")
-    _seen_set(split, cutoff, settings, most_people)
+    _seen_set(split, cutoff, settings)
     return split
 
 
@@ -80,12 +80,12 @@ def _claims_set(
         split.hold_out("claims", claims, people, method)
 
 
-def _seen_set(split: Split, cutoff: int, settings: EvaluationSettings, most_people: float) -> None:
+def _seen_set(split: Split, cutoff: int, settings: EvaluationSettings) -> None:
     is_late = split.train.windows.end > cutoff
     earlier = split.train[~is_late]
     seen = split.train[is_late].of(earlier.people)
-    only_late = len(split.train.people) - len(earlier.people)
-    if min(seen.smallest_class, earlier.smallest_class) >= settings.min_per_class and only_late <= most_people:
+    # It takes no one out of training, only windows, and must leave at least half of those.
+    if min(seen.smallest_class, earlier.smallest_class) >= settings.min_per_class and 2 * len(seen) <= len(split.train):
         split.tests["seen"] = seen
         split.methods["seen"] = "Training participants' windows after the cut-off. It flatters: the model knows them."
         # Those with no earlier window are in no test set, so they still train.

@@ -13,6 +13,7 @@ from mhrisk.model.folder import check_model_destination, sealed, write_model_fol
 from mhrisk.model.manifest import checksum
 from mhrisk.model.model import SIMULATED_WARNING, Model
 from mhrisk.names import feature_name
+from mhrisk.plan import FeaturePlan
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import Feature, features_of
 from mhrisk.study.survey import Study
@@ -26,6 +27,7 @@ from training.evaluation.subgroups import demographics
 from training.evaluation.verdict import NO_BETTER_THAN_CHANCE, beats_chance, main_set, verdict
 from training.folds import fold_of_row
 from training.instances import Instances, build_cohort
+from training.journal import journal_beside
 from training.labels.verdict import GroundTruth
 from training.leaks import giveaways, identifiers
 from training.report.page import render_report
@@ -46,7 +48,13 @@ _REMEMBERED: dict[str, Any] = {
 def train(study: Study, truth: GroundTruth, out: Path, seed: int = 0, progress: Progress = SILENT) -> Figures:
     """Writes the model folder, and returns what is in its `metrics.json`."""
     check_model_destination(out)
-    task = define_task(study)
+    with journal_beside(out) as journal:
+        if len(journal):
+            progress.say("Resuming an interrupted run: work that still fits the data and the settings is kept")
+        return _train(study, truth, replace(define_task(study), journal=journal), out, seed, progress)
+
+
+def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, progress: Progress) -> Figures:
     cohort = build_cohort(study, truth, features_of(study.plan), meter_users_only=True, progress=progress)
     split = split_cohort(study, truth, cohort, np.random.default_rng([seed, 1]))
     check_classes(split.train)
@@ -132,9 +140,11 @@ def _cross_validated(study: Study, task: Task, split: Split, seed: int, progress
     return scored, method
 
 
-def cohort_fingerprint(study: Study) -> str:
+def cohort_fingerprint(study: Study, plan: FeaturePlan) -> str:
     """Tells whether two studies hold the same people, and nothing about any one of them."""
-    return checksum("\n".join([*study.participants.ids, str(study.participants.enrolled.sum())]).encode())[:16]
+    people = study.participants
+    attributes = [people.attributes[name].tolist() for name in plan.attributes if name not in plan.audit_only]
+    return checksum(repr([people.ids, people.enrolled.tolist(), attributes]).encode())[:16]
 
 
 def _seal(model: Model, study: Study, seed: int, findings: Figures) -> None:
@@ -144,7 +154,7 @@ def _seal(model: Model, study: Study, seed: int, findings: Figures) -> None:
         "simulated": simulated,
         "warnings": warnings,
         "settings": study.settings.model_dump(mode="json", include=_REMEMBERED) | {"seed": seed},
-        "cohort_fingerprint": cohort_fingerprint(study),
+        "cohort_fingerprint": cohort_fingerprint(study, model.manifest.plan),
     }
     model.manifest = sealed(model.manifest.model_copy(update=provenance), model.members)
 

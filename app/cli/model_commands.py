@@ -79,6 +79,30 @@ def evaluate(
     _print_findings(evaluate(model, study, truth, out, console), out)
 
 
+def compare(
+    folder: StudyFolder,
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="Also write compare.json and compare.html.")] = None,
+    labels: LabelsFile = None,
+    only: Annotated[str | None, Option(metavar="NAMES", help="Candidates, separated by commas. Default: all.")] = None,
+    repeats: Annotated[int, Option(min=1, max=100, help="Repeat with other folds.")] = 1,
+    seed: Seed = 0,
+    overrides: Overrides = None,
+) -> None:
+    """Compare the ensemble with other kinds of model, on the same participant folds."""
+    from training.compare.comparison import check_comparison_destination, compare, describe, write_comparison
+    from training.labels.ground_truth import read_ground_truth
+
+    if out:
+        check_comparison_destination(out)
+    study = _open_study(folder, overrides)
+    truth = read_ground_truth(study, labels)
+    tell_what_was_read(study.reports)
+    comparison = compare(study, truth, only.split(",") if only else None, repeats, seed, console)
+    echo("\n".join(describe(comparison)))
+    if out:
+        write_comparison(comparison, out)
+
+
 def score(
     model_folder: ModelFolder,
     folder: StudyFolder,

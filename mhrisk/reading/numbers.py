@@ -17,7 +17,7 @@ LARGEST = 1e18
 
 _SPACERS = re.compile(r"(?<=\d)[ '\xa0\u202f\u2009\u2019](?=\d{3}(?!\d))")
 _WITH_MARK = {
-    mark: re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?", re.A)
+    mark: re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
     for mark, group in (".,", ",.")
 }
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"

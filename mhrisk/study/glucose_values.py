@@ -71,5 +71,6 @@ def in_wrong_unit(person: Integers, glucose: Floats, low: float) -> Flags:
     """Marks the people whose readings are all too low to be mg/dL: one meter set to mmol/L among many."""
     readings = np.bincount(person[glucose != low], minlength=person.max(initial=0) + 1)
     plausible = np.bincount(person[glucose >= _UNIT_BOUNDARY], minlength=len(readings))
-    wrong: Flags = (readings >= 2 * _ENOUGH_READINGS) & (plausible == 0)
+    with_decimals = np.bincount(person[(glucose % 1 > 0) & (glucose > 2)], minlength=len(readings))
+    wrong: Flags = ((readings >= _ENOUGH_READINGS) | (with_decimals > 0)) & (plausible == 0)
     return wrong

@@ -4,6 +4,7 @@ import os
 import tempfile
 import weakref
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
@@ -83,4 +84,4 @@ def slices_of_people(cost_of_block: Integers, people: int, budget: int) -> list[
     """Consecutive ranges of people, each costing about `budget` at most."""
     slice_of_block = (np.cumsum(cost_of_block) - cost_of_block) // budget
     starts = (np.flatnonzero(np.diff(slice_of_block, prepend=-1)) * BLOCK).tolist()
-    return [range(start, stop) for start, stop in zip(starts, [*starts[1:], people], strict=True)]
+    return [range(start, stop) for start, stop in pairwise([*starts, people])]

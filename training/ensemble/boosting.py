@@ -1,7 +1,9 @@
 """LightGBM on data that is binned once, and shared by every member, trial and fold."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
+from importlib.metadata import version
 
 import lightgbm as lgb
 import numpy as np
@@ -18,6 +20,10 @@ lgb.register_logger(logging.getLogger("lightgbm"), "debug", "debug")
 class Binned:
     def __init__(self, matrix: Floats, label: Floats, inputs: Sequence[Input], params: Params) -> None:
         self.label, self._params = label, FIXED | params
+        digest = hashlib.sha256(repr((inputs, self._params, lgb.__version__, version("mhrisk"))).encode())
+        for values in (matrix, label):
+            digest.update(values.data)
+        self.fingerprint = digest.hexdigest()
         # LightGBM reads NaN as 0 unless it saw one while finding the bins, so the sample has each feature's first.
         first_missing = [np.isnan(matrix[:, column]).argmax() for column in range(matrix.shape[1])]
         sample = np.union1d(np.linspace(0, len(matrix) - 1, _ROWS_TO_FIND_BINS).astype(np.int64), first_missing)

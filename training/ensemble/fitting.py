@@ -24,11 +24,15 @@ from training.ensemble.recipe import Params, Recipe, Shape, params_at, user_para
 from training.ensemble.search import Search, Trial, best_trial
 from training.folds import fold_of_row, spread_sample
 from training.instances import Instances
+from training.journal import NO_JOURNAL, Journal
 from training.summaries import describe_inputs, summarise_numbers
 
 SEARCH_ROWS = 30_000
 # Two parameters need no more people than this, so a large study predicts only some of its folds.
 _PEOPLE_TO_CALIBRATE = 10_000
+# A trial stops where one member on four fifths of the people starts to fit noise. The vote averages much of that noise
+# away, and the members see everyone, so they go on for longer.
+_LONGER = 1.5
 _BINS_IN_A_SEARCH = {"max_bin": 63}
 
 
@@ -39,6 +43,7 @@ class Task:
     plan: FeaturePlan
     features: Sequence[Feature]
     settings: ModelSettings
+    journal: Journal = NO_JOURNAL
 
     @property
     def steps(self) -> int:
@@ -78,14 +83,18 @@ def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitte
     if settings.trials:
         trials = _search(task, instances, data, fixed, random, advance)
         chosen = [best_trial(trials, member) for member in range(settings.members)]
-        recipes = [Recipe(params_at(trial.point, _shape(task, instances)) | given, trial.rounds) for trial in chosen]
+        shape = _shape(task, instances)
+        recipes = [
+            Recipe(params_at(trial.point, shape) | given, fixed.get("num_iterations", round(_LONGER * trial.rounds)))
+            for trial in chosen
+        ]
     seeds = random.integers(2**31, size=settings.members).tolist()
     rows, votes = _out_of_fold_votes(instances, data, recipes, seeds, fold_of_row(instances, settings.folds, random))
     advance(settings.members)
 
     def fit_member(member: int) -> str:
-        draw = data.undersampled(np.arange(len(instances)), np.random.default_rng(seeds[member]))
-        text = grow(data.booster(draw, recipes[member].params, seeds[member]), recipes[member].rounds).model_to_string()
+        recipe, own_seed = recipes[member], seeds[member]
+        text = task.journal.remember((data.fingerprint, recipe, own_seed), lambda: _member_text(data, recipe, own_seed))
         advance(1)
         return text
 
@@ -98,6 +107,11 @@ def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitte
         "demographics_only": fit_baseline(manifest, instances[spread_sample(instances, 10 * SEARCH_ROWS, random)]),
     }
     return Fitted(Model(manifest.model_copy(update=learnt), members), trials, chosen)
+
+
+def _member_text(data: Binned, recipe: Recipe, seed: int) -> str:
+    draw = data.undersampled(np.arange(len(data.label)), np.random.default_rng(seed))
+    return grow(data.booster(draw, recipe.params, seed), recipe.rounds).model_to_string()
 
 
 def _shape(task: Task, instances: Instances) -> Shape:
@@ -113,7 +127,7 @@ def _search(
     sample, settings = instances[rows], task.settings
     fold = fold_of_row(sample, settings.folds, random)
     search = Search(data, rows, fold, _shape(task, sample), fixed, int(random.integers(2**31)))
-    return search.run(settings.members, settings.trials, advance)
+    return search.run(settings.members, settings.trials, advance, task.journal)
 
 
 def _out_of_fold_votes(

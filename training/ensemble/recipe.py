@@ -28,10 +28,10 @@ SPACE = {
 START: Point = {
     "num_leaves": 4,
     "learning_rate": 0.03,
-    "feature_fraction": 0.5,
+    "feature_fraction": 0.4,
     "lambda_l2": 1,
     "extra_trees": 1,
-    "people_per_leaf": 30,
+    "people_per_leaf": 10,
     "signal_weight": 0.3,
 }
 
@@ -75,7 +75,7 @@ def user_params(params: Mapping[str, Any]) -> Params:
     checked: Params = {}
     for key, value in params.items():
         if key not in main_name:
-            close = difflib.get_close_matches(key, main_name, n=1)
+            close = [main_name[alias] for alias in difflib.get_close_matches(key, main_name, n=1)]
             hint = f"did you mean {close[0]}?" if close else "expected a LightGBM parameter"
             raise InputError(f"unknown setting model.params.{key}; {hint}")
         if main_name[key] in checked:

@@ -12,11 +12,13 @@ from hyperopt import JOB_STATE_DONE, Domain, Trials, tpe
 from hyperopt.fmin import generate_trial
 
 from mhrisk.arrays import Integers
+from mhrisk.model.manifest import checksum
 from mhrisk.parallel import in_threads
 from mhrisk.progress import Advance
 from training.ensemble.boosting import Binned, Validated
 from training.ensemble.recipe import SPACE, START, Params, Point, Shape, params_at
 from training.evaluation.auc import auc
+from training.journal import Journal
 
 _CHECKPOINTS = (50, 100, 150, 200, 300, 400, 550, 700, 1000)
 # AUCs this close are a tie, which the smaller model wins.
@@ -44,9 +46,10 @@ class Search:
         self._fixed = {name: value for name, value in fixed.items() if name != "num_iterations"}
         self._checkpoints = (fixed["num_iterations"],) if "num_iterations" in fixed else _CHECKPOINTS
         self._folds = [(rows[fold != index], rows[fold == index]) for index in np.unique(fold)]
+        self._key = data.fingerprint, checksum(rows.tobytes() + fold.tobytes()), shape, fixed, seed
         self._validation = [data.subset(validation) for _, validation in self._folds]
 
-    def run(self, members: int, trials_each: int, advance: Advance) -> list[Trial]:
+    def run(self, members: int, trials_each: int, advance: Advance, journal: Journal) -> list[Trial]:
         domain, history, trials = Domain(lambda _: 0, SPACE), Trials(), list[Trial]()
         for turn in range(trials_each):
             best = max((trial.auc for trial in trials), default=0)
@@ -55,9 +58,10 @@ class Search:
             ]
 
             def attempt(member: int, points: list[Point] = points, best: float = best) -> Trial:
-                trial = self._attempt(member, points[member], best)
+                attempted = member, points[member], best
+                rounds, score = journal.remember((self._key, attempted), lambda: self._attempt(*attempted))
                 advance(1)
-                return trial
+                return Trial(member, points[member], rounds, score)
 
             for trial in in_threads(attempt, range(members)):
                 history.insert_trial_doc(_document(len(trials), trial))
@@ -71,8 +75,8 @@ class Search:
         # Rounded, so that the last bits of exp and log cannot change a model from one machine to the next.
         return {name: float(f"{values[0]:.3g}") for name, values in document["misc"]["vals"].items()}
 
-    def _attempt(self, member: int, point: Point, best_so_far: float) -> Trial:
-        """Grows all folds together, and stops once more trees no longer help."""
+    def _attempt(self, member: int, point: Point, best_so_far: float) -> tuple[int, float]:
+        """Grows all folds together until more trees no longer help, and gives the best rounds and their AUC."""
         random = np.random.default_rng([self._seed, member])  # the same draws for all of a member's trials
         params = params_at(point, self._shape) | self._fixed
         folds = [
@@ -87,7 +91,7 @@ class Search:
             best, misses = (Trial(member, point, rounds, score), 0) if score > best.auc + TIE else (best, misses + 1)
             if misses == 2 or (rounds >= 150 and best.auc < best_so_far - _HOPELESS):
                 break
-        return best
+        return best.rounds, best.auc
 
 
 def _document(number: int, trial: Trial) -> Any:

@@ -1,0 +1,1 @@
+"""`mhrisk compare`: the papers' model selection."""

@@ -1,0 +1,126 @@
+"""The kinds of model that are compared. Each is fitted, and tuned, on the instances that it is given and no others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+from mhrisk.model.manifest import Manifest
+from mhrisk.settings import ModelSettings
+from training.baseline import baseline_scores, fit_baseline
+from training.compare.estimators import Scorer, fit_estimator
+from training.ensemble.fitting import Task, fit_ensemble
+from training.evaluation.scored import score_instances
+from training.instances import Instances
+from training.summaries import describe_inputs
+
+ENSEMBLE = "ensemble"
+SMALL_RANDOM_TREES: dict[str, Any] = {
+    "num_leaves": 4,
+    "extra_trees": True,
+    "learning_rate": 0.02,
+    "num_iterations": 400,
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    description: str
+    fit: Callable[[Task, Instances, int], Scorer]
+    needs: str | None = None  # a module of the `compare` extra
+
+
+def _ensemble(task: Task, instances: Instances, seed: int) -> Scorer:
+    model = fit_ensemble(task, instances, seed).model
+    return lambda test: score_instances(model, test).risk_score
+
+
+def _small_random_trees(task: Task, instances: Instances, seed: int) -> Scorer:
+    return _ensemble(replace(task, settings=ModelSettings(trials=0, params=SMALL_RANDOM_TREES)), instances, seed)
+
+
+def _demographics(task: Task, instances: Instances, _: int) -> Scorer:
+    inputs, summaries = describe_inputs(task.features, instances)
+    manifest = Manifest(plan=task.plan, inputs=inputs, features=inputs, summaries=summaries)
+    return partial(
+        baseline_scores, manifest.model_copy(update={"demographics_only": fit_baseline(manifest, instances)})
+    )
+
+
+def _lightgbm(seed: int) -> Any:
+    return LGBMClassifier(n_jobs=1, verbose=-1, random_state=seed)
+
+
+def _xgboost(seed: int) -> Any:
+    from xgboost import XGBClassifier
+
+    return XGBClassifier(n_estimators=200, colsample_bytree=0.5, max_bin=64, n_jobs=1, random_state=seed)
+
+
+def _catboost(seed: int) -> Any:
+    from catboost import CatBoostClassifier
+
+    quiet = {"verbose": False, "allow_writing_files": False}
+    return CatBoostClassifier(iterations=300, border_count=63, rsm=0.5, thread_count=1, random_seed=seed, **quiet)
+
+
+def tuned(make: Callable[[int], Any], grid: Mapping[str, Sequence[Any]], **options: Any) -> Callable[..., Scorer]:
+    return partial(fit_estimator, make, grid, **options)
+
+
+_LIGHTGBM_GRID: dict[str, list[Any]] = {
+    "num_leaves": [4, 16],
+    "n_estimators": [100, 400],
+    "extra_trees": [False, True],
+    "learning_rate": [0.03],
+    "colsample_bytree": [0.5],
+    "max_bin": [63],
+}
+CANDIDATES = {
+    ENSEMBLE: Candidate("What `mhrisk train` fits, with the study's own settings", _ensemble),
+    "small_random_trees": Candidate("Ten undersampled LightGBMs: 4 leaves, extra-trees, untuned", _small_random_trees),
+    "lightgbm": Candidate("One LightGBM, without undersampling", tuned(_lightgbm, _LIGHTGBM_GRID, takes_missing=True)),
+    "lightgbm_default": Candidate("One LightGBM at its defaults, untuned", tuned(_lightgbm, {}, takes_missing=True)),
+    "logistic_regression": Candidate(
+        "Logistic regression", tuned(lambda _: LogisticRegression(max_iter=500), {"C": [0.003, 0.01, 0.03, 0.1, 1]})
+    ),
+    "random_forest": Candidate(
+        "Random forest",
+        tuned(
+            lambda seed: RandomForestClassifier(150, max_samples=0.5, random_state=seed), {"min_samples_leaf": [3, 15]}
+        ),
+    ),
+    "decision_tree": Candidate(
+        "Decision tree",
+        tuned(lambda seed: DecisionTreeClassifier(min_samples_leaf=10, random_state=seed), {"max_depth": [2, 3, 5, 8]}),
+    ),
+    "svm": Candidate(
+        "Support vector machine, RBF kernel, on at most 5,000 windows",
+        tuned(lambda _: SVC(class_weight="balanced"), {"C": [0.1, 1]}, most_rows=5000),
+    ),
+    "knn": Candidate(
+        "k-nearest neighbours, on at most 20,000 windows",
+        tuned(lambda _: KNeighborsClassifier(), {"n_neighbors": [5, 25, 100]}, most_rows=20_000),
+    ),
+    "naive_bayes": Candidate("Gaussian naive Bayes", tuned(lambda _: GaussianNB(), {"var_smoothing": [1e-9, 1e-2, 1]})),
+    "neural_network": Candidate(
+        "One hidden layer of 32 units",
+        tuned(lambda seed: MLPClassifier((32,), max_iter=100, random_state=seed), {"alpha": [0.3, 3]}),
+    ),
+    "xgboost": Candidate(
+        "XGBoost", tuned(_xgboost, {"max_depth": [2, 4], "learning_rate": [0.03, 0.1]}, takes_missing=True), "xgboost"
+    ),
+    "catboost": Candidate(
+        "CatBoost", tuned(_catboost, {"depth": [2, 5], "learning_rate": [0.03]}, takes_missing=True), "catboost"
+    ),
+    "demographics": Candidate("Logistic regression on the attributes alone", _demographics),
+}

@@ -1,0 +1,134 @@
+"""Runs every candidate on the same participant folds, and pairs the differences."""
+
+import importlib.util
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from mhrisk.arrays import Flags, Floats
+from mhrisk.atomic import atomic_folder, check_replaceable
+from mhrisk.errors import InputError
+from mhrisk.pages import render_page
+from mhrisk.progress import SILENT, Progress
+from mhrisk.study.survey import Study
+from training.compare.candidates import CANDIDATES, ENSEMBLE, Candidate
+from training.evaluation.auc import Measure, auc_measure, interval, resampled
+from training.evaluation.findings import as_json
+from training.evaluation.measures import Figures
+from training.folds import fold_of_row
+from training.instances import Instances, build_cohort
+from training.labels.verdict import GroundTruth
+from training.train import check_classes, define_task
+
+_OWN_NAMES = frozenset({"compare.json", "compare.html", ".DS_Store"})
+INSTALL_EXTRA = "install the extra: pip install '.[compare]' in a checkout of mhrisk"
+
+
+def compare(
+    study: Study,
+    truth: GroundTruth,
+    names: Sequence[str] | None = None,
+    repeats: int = 1,
+    seed: int = 0,
+    progress: Progress = SILENT,
+) -> Figures:
+    task, (candidates, skipped) = define_task(study), _choose(CANDIDATES, names)
+    instances = build_cohort(study, truth, task.features, meter_users_only=True, progress=progress).instances
+    instances = instances.relabelled(instances.label)
+    check_classes(instances)
+    folds, random = study.settings.evaluation.folds, np.random.default_rng([seed, 2])
+    tested = [
+        fold == index
+        for _ in range(repeats)
+        for fold in [fold_of_row(instances, folds, random)]
+        for index in range(folds)
+    ]
+    measures, seconds = [], []
+    # Trials run side by side, and a fit that stops short of converging is still a fair entry.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        for name, candidate in candidates.items():
+            started, scores = time.perf_counter(), []
+            with progress.stage(name, len(tested)) as advance:
+                for index, rows in enumerate(tested):
+                    scores.append(candidate.fit(task, instances[~rows], seed + index + 1)(instances[rows]))
+                    advance(1)
+            seconds.append(time.perf_counter() - started)
+            measures.append(_mean_auc(instances, tested, scores))
+    people = len(instances.people)
+    aucs, samples = [measure(np.ones(people)) for measure in measures], resampled(measures, people)
+    models = [
+        {
+            "name": name,
+            "description": candidate.description,
+            "auc": aucs[place],
+            "auc_ci": interval(samples[place]),
+            "difference": aucs[place] - aucs[0],
+            "difference_ci": interval(samples[place] - samples[0]),
+            "seconds": round(seconds[place], 1),
+        }
+        for place, (name, candidate) in enumerate(candidates.items())
+    ]
+    return {
+        "simulated": study.settings.simulated,
+        "participants": people,
+        "case_participants": instances.people_in_class(1),
+        "instances": len(instances),
+        "folds": folds,
+        "repeats": repeats,
+        "reference": next(iter(candidates)),
+        "models": sorted(models, key=lambda model: -model["auc"]),
+        "skipped": skipped,
+    }
+
+
+def _choose(known: Mapping[str, Candidate], names: Sequence[str] | None) -> tuple[dict[str, Candidate], list[str]]:
+    """The first is the reference: the ensemble, if it is there."""
+    asked = sorted(dict.fromkeys(name.strip() for name in names or known), key=lambda name: name != ENSEMBLE)
+    if unknown := [name for name in asked if name not in known]:
+        raise InputError(f"--only {unknown[0]}: expected some of {', '.join(known)}")
+    absent = [name for name in asked if (module := known[name].needs) and not importlib.util.find_spec(module)]
+    if absent and names:
+        raise InputError(f"to compare {absent[0]}, {INSTALL_EXTRA}")
+    return {name: known[name] for name in asked if name not in absent}, absent
+
+
+def _mean_auc(instances: Instances, tested: list[Flags], scores: list[Floats]) -> Measure:
+    """Averaged over folds, not pooled, since one fold's scores need not be on another's scale."""
+    folds = [
+        auc_measure(instances.label[rows], score, instances.group[rows])
+        for rows, score in zip(tested, scores, strict=True)
+    ]
+
+    def measure(weight: Floats) -> float:
+        aucs = [value for fold in folds if not np.isnan(value := fold(weight))]
+        return sum(aucs) / len(aucs) if aucs else np.nan
+
+    return measure
+
+
+def describe(comparison: Figures) -> Iterator[str]:
+    if comparison["simulated"]:
+        yield "Simulated data: nothing here is evidence of accuracy."
+    width = max(len(model["name"]) for model in comparison["models"])
+    yield f"{'model':{width}}  {'AUC (95% interval)':22}  {'less ' + comparison['reference']:26}  seconds"
+    for model in comparison["models"]:
+        auc = "{:.3f} ({:.3f} to {:.3f})".format(model["auc"], *model["auc_ci"])
+        difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(model["difference"], *model["difference_ci"])
+        difference = "" if model["name"] == comparison["reference"] else difference
+        yield f"{model['name']:{width}}  {auc}  {difference:26}  {model['seconds']:7.1f}"
+    if comparison["skipped"]:
+        yield f"For {' and '.join(comparison['skipped'])}, {INSTALL_EXTRA}"
+
+
+def check_comparison_destination(out: Path) -> None:
+    check_replaceable(out, _OWN_NAMES)
+
+
+def write_comparison(comparison: Figures, out: Path) -> None:
+    with atomic_folder(out, _OWN_NAMES) as draft:
+        (draft / "compare.json").write_bytes(as_json(comparison).encode())
+        (draft / "compare.html").write_bytes(render_page("compare.html", __package__, **comparison).encode())
