@@ -1,27 +1,72 @@
-"""The reference ensemble: 10 members x 200 trees x 31 leaves over 83 features."""
+"""What the benchmarks share: a simulated study, and the reference ensemble fitted to it."""
 
-import lightgbm as lgb
-import numpy as np
+from functools import cache, cached_property
+from pathlib import Path
 
-from mhrisk.arrays import Floats, Integers
+import polars as pl
+
+from mhrisk.arrays import Floats
+from mhrisk.features import feature_frames, study_windows
+from mhrisk.model.folder import sealed, write_model_folder
+from mhrisk.model.model import Model, load_model
+from mhrisk.settings import ModelSettings
+from mhrisk.signals.catalogue import features_of
+from mhrisk.study.survey import open_study
+from training.ensemble.fitting import Task, fit_ensemble, raw_matrix
+from training.instances import Instances, build_cohort
+from training.labels.ground_truth import read_ground_truth
+from training.simulation import simulate_study
 
 FEATURES, MEMBERS, TREES = 83, 10, 200
-CATEGORIES = {0: 2, 1: 6, 2: 3}
 
 
-def reference_data(rows: int, seed: int) -> tuple[Floats, Integers]:
-    """Weak signal, three categories and missing values, as in a real study."""
-    random = np.random.default_rng(seed)
-    matrix = random.normal(size=(rows, FEATURES))
-    for column, levels in CATEGORIES.items():
-        matrix[:, column] = random.integers(levels, size=rows)
-    weights = np.random.default_rng(0).normal(size=FEATURES) / np.arange(2, FEATURES + 2)
-    labels = (matrix @ weights + 0.3 * matrix[:, 3] * matrix[:, 4] + random.logistic(size=rows) > 0.7).astype(np.int64)
-    matrix[:, 10::4][random.random(matrix[:, 10::4].shape) < 0.15] = np.nan
-    return matrix, labels
+class Bench:
+    """Everything is made from `seed`, when first asked for."""
 
+    def __init__(self, folder: Path, seed: int) -> None:
+        self.folder, self.seed = folder, seed
+        self.model_folder = cache(self._model_folder)
 
-def reference_members(seed: int, leaves: int = 31) -> list[lgb.Booster]:
-    params = {"objective": "binary", "num_leaves": leaves, "verbose": -1}
-    draws = (reference_data(12_000, seed + member) for member in range(MEMBERS))
-    return [lgb.train(params, lgb.Dataset(*draw, categorical_feature=list(CATEGORIES)), TREES) for draw in draws]
+    def study(self, participants: int, *, months: int = 26, parquet: bool = False, offset: int = 0) -> Path:
+        folder = self.folder / f"study-{participants}-{months}-{parquet}-{offset}"
+        if not folder.exists():
+            simulate_study(
+                folder, participants, self.seed + offset, months=months, file_format="parquet" if parquet else "csv"
+            )
+        return folder
+
+    def instances(self, participants: int, offset: int = 0) -> tuple[Task, Instances]:
+        study = open_study(self.study(participants, parquet=True, offset=offset))
+        features = features_of(study.plan)
+        instances = build_cohort(study, read_ground_truth(study), features, meter_users_only=True).instances
+        return Task(study.plan, features, ModelSettings()), instances.relabelled(instances.label)
+
+    @cached_property
+    def training(self) -> tuple[Task, Instances]:
+        return self.instances(3000)
+
+    def _model_folder(self, leaves: int) -> Path:
+        """10 members x 200 trees over 83 features, at LightGBM's defaults otherwise."""
+        task, instances = self.training
+        settings = ModelSettings(
+            members=MEMBERS, trials=0, folds=2, params={"num_leaves": leaves, "num_iterations": TREES}
+        )
+        model = fit_ensemble(Task(task.plan, task.features[:FEATURES], settings), instances, self.seed).model
+        folder = self.folder / f"reference-{leaves}"
+        write_model_folder(folder, sealed(model.manifest, model.members), model.members, {})
+        return folder
+
+    def model(self, leaves: int = 31) -> Model:
+        return load_model(self.model_folder(leaves))
+
+    @cached_property
+    def unseen(self) -> pl.DataFrame:
+        """Eligible windows of people that no model was fitted to."""
+        study = open_study(self.study(1000, offset=1))
+        return pl.concat(feature_frames(study, study_windows(study), lambda _: None)).filter(status="eligible")
+
+    def unseen_matrix(self, model: Model) -> Floats:
+        return model.encoder.impute(model.encoder.raw(lambda name: self.unseen[name].to_numpy(), len(self.unseen)))[0]
+
+    def training_matrix(self, model: Model) -> tuple[Floats, Floats]:
+        return raw_matrix(model.encoder, self.training[1]), self.training[1].label

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mhrisk.arrays import Integers
 from mhrisk.frames import as_dates, as_series
+from mhrisk.parallel import streamed
 from mhrisk.plan import FeaturePlan
 from mhrisk.progress import Advance
 from mhrisk.signals.catalogue import Feature, features_of
@@ -85,9 +86,12 @@ def study_features(
     features = features_of(study.plan) if features is None else features
     cost = _ROWS_PER_WINDOW * np.bincount(windows.person // BLOCK, minlength=-(-len(study.participants) // BLOCK))
     cost += sum(stream.store.rows_of_block for stream in study.streams.values())
-    for people in slices_of_people(cost, len(study.participants), SLICE_ROWS):
+
+    def compute(people: range) -> WindowFeatures:
         streams = {name: (stream.ordered(people), stream.levels) for name, stream in study.streams.items()}
-        yield compute_features(study.plan, features, study.participants, streams, windows.of_people(people))
+        return compute_features(study.plan, features, study.participants, streams, windows.of_people(people))
+
+    return streamed(compute, slices_of_people(cost, len(study.participants), SLICE_ROWS))
 
 
 def feature_frames(study: Study, windows: Windows, advance: Advance) -> Iterator[pl.DataFrame]:

@@ -1,12 +1,14 @@
 """Work spread over the cores, with results that do not depend on how many there are."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_MOST_AHEAD = 4
 
 
 def cores() -> int:
@@ -19,3 +21,19 @@ def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Re
         return [work(task) for task in tasks]
     with ThreadPoolExecutor(min(cores(), len(tasks))) as pool:
         return list(pool.map(work, tasks))
+
+
+def streamed(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """Results in order, computed in threads just ahead of their reader, so that only a few are in memory."""
+    ahead = min(cores(), _MOST_AHEAD)
+    if ahead < 2:
+        yield from map(work, tasks)
+        return
+    with ThreadPoolExecutor(ahead) as pool:
+        started = deque[Future[Result]]()
+        for task in tasks:
+            started.append(pool.submit(work, task))
+            if len(started) > ahead:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()

@@ -54,7 +54,9 @@ def _write_parquet(path: Path, parts: Iterable[pl.DataFrame]) -> int:
     tables = (part.to_arrow(compat_level=pl.CompatLevel.oldest()) for part in parts)
     first = next(tables)
     rows = len(first)
-    with ParquetWriter(path, first.schema, use_dictionary=False) as writer:
+    with ParquetWriter(
+        path, first.schema, use_dictionary=False, write_statistics=list(first.schema.names[:4])
+    ) as writer:
         writer.write_table(first)
         for table in tables:
             writer.write_table(table)

@@ -116,6 +116,8 @@ def test_subgroups_are_measured_apart_and_small_ones_suppressed():
     assert female["sensitivity_ci"][0] < female["sensitivity"] < female["sensitivity_ci"][1]
     assert groups["gender"]["not recorded"] == groups["gender"]["smaller groups"] == {"suppressed": True}
     assert "rare" not in groups["gender"]
+    none_flagged = by_subgroup(scored(label, score / 9, gender=gender, age=np.zeros(300)), plan)["age"]["under 30"]
+    assert none_flagged["sensitivity_ci"] == pytest.approx(stats.binomtest(0, int(label.sum())).proportion_ci())
     assert list(groups["age"]) == ["30 to 44", "45 to 59"]
 
 

@@ -62,7 +62,9 @@ def test_the_search_validates_on_whole_folds_of_other_people(tmp_path, monkeypat
 
     monkeypatch.setattr(boosting.Validated, "__init__", spy)
     fitted, instances = fit(walkers(tmp_path), members=4, trials=5)
-    assert len(pairs) == 4 * (5 + 1) * 5  # each member's trials and its out-of-fold votes, five folds each
+    assert len(pairs) == sum(len(trial.progress) for trial in fitted.trials) + 4 * 5  # and the out-of-fold votes
+    assert {len(trial.progress) for trial in fitted.chosen} == {5}
+    assert any(trial.dropped for trial in fitted.trials)
     for trained, tested in pairs:
         assert not set(instances.group[trained]) & set(instances.group[tested])
         assert (instances.label[trained].mean(), instances.label[tested].mean()) == (0.5, pytest.approx(1 / 3))

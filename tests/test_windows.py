@@ -62,13 +62,13 @@ def test_windows_follow_the_contract(tmp_path_factory, people, days, inactivity,
 
 
 def test_only_what_the_participant_caused_is_an_interaction(tmp_path):
-    people = ["missed", "sent", "empty", "reached", "dismissed", "walked"]
+    people = ["missed", "sent", "empty", "reached", "closed", "walked"]
     study = write_study(
         tmp_path / "study",
         '[windows]\nas_of = 2020-01-28\n[streams.walk]\nvalues = ["steps"]',
         participants="participant_id,enrolled_on\n" + "".join(f"{person},2020-01-01\n" for person in people),
         coaching="participant_id,timestamp,outcome\nmissed,2020-01-20,missed\nreached,2020-01-20,Reached\n",
-        events="participant_id,timestamp,kind\nsent,2020-01-20,Reminder sent\ndismissed,2020-01-20,reminder_dismissed\n",
+        events="participant_id,timestamp,kind\nsent,2020-01-20,Reminder sent\nclosed,2020-01-20,reminder_dismissed\n",
         walk="participant_id,timestamp,steps\nempty,2020-01-20,\nwalked,2020-01-20,0\n",
     )
     status = dict(features_of(study).select("participant_id", "status").iter_rows())

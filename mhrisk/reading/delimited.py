@@ -14,12 +14,13 @@ import polars as pl
 
 from mhrisk.errors import InputError
 from mhrisk.names import header_key
+from mhrisk.parallel import streamed
 
 LINE = "_line"
 TOO_WIDE = "_too_wide"
 HEADER_SEARCH_ROWS = 100
 _SEPARATORS = ",;\t|"
-_CHUNK_CHARACTERS = 16_000_000
+_CHUNK_CHARACTERS = 8_000_000
 _LONGEST_HEADER = 100_000
 
 
@@ -44,12 +45,15 @@ class Layout:
     space_after_separator: bool
 
     def batches(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+        return streamed(lambda chunk: self._parse(*chunk).select(LINE, TOO_WIDE, *map(str, positions)), self._chunks())
+
+    def _chunks(self) -> Iterator[tuple[str, int, int]]:
+        """Text, the number of its first line, and how many lines it has."""
         with open_text(self.path, self.encoding) as file:
             line = len(list(itertools.islice(file, self.header_line))) + 1
             while text := _whole_rows(file):
                 lines = text.count("\n")
-                rows = self._parse(text, line, lines)
-                yield rows.select(LINE, TOO_WIDE, *map(str, positions))
+                yield text, line, lines
                 line += lines
 
     def _parse(self, text: str, first_line: int, lines: int) -> pl.DataFrame:
@@ -115,7 +119,7 @@ class Layout:
 
 def _whole_rows(file: TextIO) -> str:
     parts = [file.read(_CHUNK_CHARACTERS), file.readline()]
-    quotes = sum(part.count('"') for part in parts)
+    quotes = sum(part.count('"') for part in parts if '"' in part)
     while quotes % 2 and (line := file.readline()):
         parts.append(line)
         quotes += line.count('"')

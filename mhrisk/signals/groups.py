@@ -10,32 +10,49 @@ import numpy as np
 from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.compiled import compiled
 
-_COUNT, _TOTAL, _MEAN, _SD, _MIN, _MAX, _FIRST, _LAST = range(8)
+_COUNT, _TOTAL, _MEAN, _MIN, _MAX = range(5)
 
 
 @compiled
 def _summarise(values: Floats, offsets: Integers) -> Floats:
-    summary = np.full((8, len(offsets) - 1), np.nan)
+    """Branch-free inside, since which values are missing cannot be predicted."""
+    summary = np.full((5, len(offsets) - 1), np.nan)
     for group in range(len(offsets) - 1):
-        count, total, low, high, first, last = 0, 0.0, np.inf, -np.inf, np.nan, np.nan
-        for row in range(offsets[group], offsets[group + 1]):
-            value = values[row]
-            if value == value:
-                first = value if count == 0 else first
-                count, total, low, high, last = count + 1, total + value, min(low, value), max(high, value), value
+        count, total, low, high = 0, 0.0, np.inf, -np.inf
+        for value in values[offsets[group] : offsets[group + 1]]:
+            count += value == value
+            total += value if value == value else 0.0
+            low, high = value if value < low else low, value if value > high else high
         summary[_COUNT, group], summary[_TOTAL, group] = count, total
-        if count == 0:
-            continue
-        # Equal values have exactly that mean and no spread, whatever rounding did to their sum.
-        mean = low if low == high else total / count
-        squares = 0.0
-        for row in range(offsets[group], offsets[group + 1]):
-            if values[row] == values[row]:
-                squares += (values[row] - mean) ** 2
-        summary[_MEAN, group], summary[_SD, group] = mean, np.sqrt(squares / (count - 1)) if count > 1 else np.nan
-        summary[_MIN, group], summary[_MAX, group] = low, high
-        summary[_FIRST, group], summary[_LAST, group] = first, last
+        if count:
+            # Equal values have exactly that mean and no spread, whatever rounding did to their sum.
+            summary[_MEAN, group] = low if low == high else total / count
+            summary[_MIN, group], summary[_MAX, group] = low, high
     return summary
+
+
+@compiled
+def _standard_deviations(values: Floats, offsets: Integers, counts: Floats, means: Floats) -> Floats:
+    deviations = np.full(len(counts), np.nan)
+    for group in range(len(counts)):
+        squares, mean = 0.0, means[group]
+        for value in values[offsets[group] : offsets[group + 1]]:
+            squares += (value - mean) ** 2 if value == value else 0.0
+        if counts[group] > 1:
+            deviations[group] = np.sqrt(squares / (counts[group] - 1))
+    return deviations
+
+
+@compiled
+def _ends(values: Floats, offsets: Integers, last: bool) -> Floats:
+    ends = np.full(len(offsets) - 1, np.nan)
+    for group in range(len(ends)):
+        start, stop = offsets[group], offsets[group + 1]
+        for step in range(stop - start):
+            ends[group] = values[stop - 1 - step if last else start + step]
+            if ends[group] == ends[group]:
+                break
+    return ends
 
 
 @compiled
@@ -110,9 +127,9 @@ class Groups:
     def mean(self) -> Floats:
         return self._statistic(_MEAN)
 
-    @property
+    @cached_property
     def sd(self) -> Floats:
-        return self._statistic(_SD)
+        return _standard_deviations(self.values, self.offsets, self.count, self.mean)
 
     @property
     def min(self) -> Floats:
@@ -124,11 +141,11 @@ class Groups:
 
     @property
     def first(self) -> Floats:
-        return self._statistic(_FIRST)
+        return _ends(self.values, self.offsets, False)
 
     @property
     def last(self) -> Floats:
-        return self._statistic(_LAST)
+        return _ends(self.values, self.offsets, True)
 
     @property
     def median(self) -> Floats:

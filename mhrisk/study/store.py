@@ -2,7 +2,9 @@
 
 import os
 import tempfile
+import threading
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import IO, Any
@@ -30,7 +32,7 @@ class _Run:
 class RecordStore:
     def __init__(self, people: int, empty: Records) -> None:
         self.rows_of_block = np.zeros(-(-people // BLOCK), dtype=np.int64)
-        self._empty = empty
+        self._empty, self.names, self._reading = empty, list(empty), threading.Lock()
         self._runs: list[_Run] = []
         self._bytes = 0
         self._file: IO[bytes] | None = None
@@ -61,14 +63,13 @@ class RecordStore:
         self._file.write(values.data)
         return place
 
-    def read(self, people: range, names: tuple[str, ...] = ()) -> Records:
-        """These people's records in no particular order, with all columns or just the named ones."""
+    def read(self, people: range, names: Sequence[str]) -> Records:
+        """These people's records in no particular order. Several threads may read at once."""
         blocks = np.array([people.start // BLOCK, -(-people.stop // BLOCK)])
         bounds = (run.block_starts.take(blocks - run.first_block, mode="clip").tolist() for run in self._runs)
         spans = [(run, start, stop) for run, (start, stop) in zip(self._runs, bounds, strict=True) if stop > start]
         return {
-            name: np.concatenate([self._empty[name], *(self._read(name, *span) for span in spans)])
-            for name in names or self._empty
+            name: np.concatenate([self._empty[name], *(self._read(name, *span) for span in spans)]) for name in names
         }
 
     def _read(self, name: str, run: _Run, start: int, stop: int) -> NDArray[Any]:
@@ -76,8 +77,9 @@ class RecordStore:
         if not isinstance(column, int):
             return column[start:stop]
         assert self._file is not None
-        self._file.seek(column + start * dtype.itemsize)
-        return np.frombuffer(self._file.read((stop - start) * dtype.itemsize), dtype)
+        with self._reading:
+            self._file.seek(column + start * dtype.itemsize)
+            return np.frombuffer(self._file.read((stop - start) * dtype.itemsize), dtype)
 
 
 def slices_of_people(cost_of_block: Integers, people: int, budget: int) -> list[range]:

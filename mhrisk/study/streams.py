@@ -48,8 +48,7 @@ class Stream:
     first_timed_day: int  # the first date with a time other than midnight, or NEVER
 
     def ordered(self, people: range) -> Records:
-        records = self.store.read(people)
-        return in_order_once({name: values for name, values in records.items() if name not in _PLACE})
+        return in_order_once(self.store.read(people, [name for name in self.store.names if name not in _PLACE]))
 
     def scan(self, *names: str) -> Iterator[Records]:
         """The named columns, a slice of people at a time."""
@@ -128,8 +127,9 @@ def _add(stream: Stream, records: Records) -> None:
     if not len(records["person"]):
         return
     day, clock = np.divmod(records["local"], DAY)
-    counts = np.bincount(day - day.min())
-    stream.records_on_day.update({int(at + day.min()): int(counts[at]) for at in np.flatnonzero(counts)})
+    first = int(day.min())
+    counts = np.bincount(day - first)
+    stream.records_on_day.update({first + int(at): int(counts[at]) for at in np.flatnonzero(counts)})
     np.minimum.at(stream.first_day, records["person"], np.where(records["interaction"], day, NEVER))
     stream.first_timed_day = int(day[records["timed"] & (clock != 0)].min(initial=stream.first_timed_day))
     stream.report.used += len(day)

@@ -27,7 +27,7 @@ from training.instances import Instances
 from training.journal import NO_JOURNAL, Journal
 from training.summaries import describe_inputs, summarise_numbers
 
-SEARCH_ROWS = 30_000
+SEARCH_ROWS = 20_000
 # Two parameters need no more people than this, so a large study predicts only some of its folds.
 _PEOPLE_TO_CALIBRATE = 10_000
 # A trial stops where one member on four fifths of the people starts to fit noise. The vote averages much of that noise
@@ -83,7 +83,7 @@ def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitte
     if settings.trials:
         trials = _search(task, instances, data, fixed, random, advance)
         chosen = [best_trial(trials, member) for member in range(settings.members)]
-        shape = _shape(task, instances)
+        shape = shape_of(task, instances)
         recipes = [
             Recipe(params_at(trial.point, shape) | given, fixed.get("num_iterations", round(_LONGER * trial.rounds)))
             for trial in chosen
@@ -114,7 +114,7 @@ def _member_text(data: Binned, recipe: Recipe, seed: int) -> str:
     return grow(data.booster(draw, recipe.params, seed), recipe.rounds).model_to_string()
 
 
-def _shape(task: Task, instances: Instances) -> Shape:
+def shape_of(task: Task, instances: Instances) -> Shape:
     smaller_class = min(instances.label.sum(), len(instances) - instances.label.sum())
     is_signal = [feature.signal is not None for feature in task.features]
     return Shape(len(instances) / len(instances.people), 2 * int(smaller_class), is_signal)
@@ -126,7 +126,7 @@ def _search(
     rows = spread_sample(instances, SEARCH_ROWS, random)
     sample, settings = instances[rows], task.settings
     fold = fold_of_row(sample, settings.folds, random)
-    search = Search(data, rows, fold, _shape(task, sample), fixed, int(random.integers(2**31)))
+    search = Search(data, rows, fold, shape_of(task, sample), fixed, int(random.integers(2**31)))
     return search.run(settings.members, settings.trials, advance, task.journal)
 
 

@@ -5,6 +5,7 @@ Each member still scores its own trials on its own draws, and keeps the best of 
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,9 @@ from training.ensemble.recipe import SPACE, START, Params, Point, Shape, params_
 from training.evaluation.auc import auc
 from training.journal import Journal
 
-_CHECKPOINTS = (50, 100, 150, 200, 300, 400, 550, 700, 1000)
+CHECKPOINTS = (50, 100, 150, 200, 300, 400, 550, 700, 1000)
 # AUCs this close are a tie, which the smaller model wins.
 TIE = 0.0005
-_HOPELESS = 0.03
 _RANDOM_TRIALS = 15
 
 
@@ -32,11 +32,19 @@ class Trial:
     member: int
     point: Point
     rounds: int
-    auc: float
+    progress: list[float]  # the AUC over the first fold, the first two, and so on, until it was dropped
+    auc: float  # over all folds; for a dropped trial, an estimate from how far it was behind
+    dropped: bool
 
     @property
     def size(self) -> float:
         return self.rounds * self.point["num_leaves"]
+
+
+def best_trial(trials: list[Trial], member: int) -> Trial:
+    own = [trial for trial in trials if trial.member == member and not trial.dropped]
+    best = max(trial.auc for trial in own)
+    return min((trial for trial in own if trial.auc >= best - TIE), key=lambda trial: trial.size)
 
 
 class Search:
@@ -44,26 +52,29 @@ class Search:
         """`fold` is that of each of `rows`, and `fixed` are the user's parameters, which no trial changes."""
         self._data, self._shape, self._seed = data, shape, seed
         self._fixed = {name: value for name, value in fixed.items() if name != "num_iterations"}
-        self._checkpoints = (fixed["num_iterations"],) if "num_iterations" in fixed else _CHECKPOINTS
+        self._checkpoints = (fixed["num_iterations"],) if "num_iterations" in fixed else CHECKPOINTS
         self._folds = [(rows[fold != index], rows[fold == index]) for index in np.unique(fold)]
-        self._key = data.fingerprint, checksum(rows.tobytes() + fold.tobytes()), shape, fixed, seed
         self._validation = [data.subset(validation) for _, validation in self._folds]
+        self._key = data.fingerprint, checksum(rows.tobytes() + fold.tobytes()), shape, fixed, seed
 
     def run(self, members: int, trials_each: int, advance: Advance, journal: Journal) -> list[Trial]:
         domain, history, trials = Domain(lambda _: 0, SPACE), Trials(), list[Trial]()
+
+        def attempt(task: tuple[int, Point]) -> Trial:
+            member, point = task
+            rival = best_trial(trials, member) if trials else None
+            to_beat = rival.progress if rival else []
+            rounds, progress = journal.remember((self._key, task, to_beat), partial(self._attempt, *task, to_beat))
+            advance(1)
+            if rival and len(progress) < len(to_beat):
+                return Trial(
+                    member, point, rounds, progress, rival.auc + progress[-1] - to_beat[len(progress) - 1], True
+                )
+            return Trial(member, point, rounds, progress, progress[-1], False)
+
         for turn in range(trials_each):
-            best = max((trial.auc for trial in trials), default=0)
-            points = [
-                self._suggest(domain, history, len(trials) + member) if turn else START for member in range(members)
-            ]
-
-            def attempt(member: int, points: list[Point] = points, best: float = best) -> Trial:
-                attempted = member, points[member], best
-                rounds, score = journal.remember((self._key, attempted), lambda: self._attempt(*attempted))
-                advance(1)
-                return Trial(member, points[member], rounds, score)
-
-            for trial in in_threads(attempt, range(members)):
+            points = [self._suggest(domain, history, len(trials) + at) if turn else START for at in range(members)]
+            for trial in in_threads(attempt, list(enumerate(points))):
                 history.insert_trial_doc(_document(len(trials), trial))
                 trials.append(trial)
             history.refresh()
@@ -75,31 +86,37 @@ class Search:
         # Rounded, so that the last bits of exp and log cannot change a model from one machine to the next.
         return {name: float(f"{values[0]:.3g}") for name, values in document["misc"]["vals"].items()}
 
-    def _attempt(self, member: int, point: Point, best_so_far: float) -> tuple[int, float]:
-        """Grows all folds together until more trees no longer help, and gives the best rounds and their AUC."""
-        random = np.random.default_rng([self._seed, member])  # the same draws for all of a member's trials
+    def _attempt(self, member: int, point: Point, to_beat: list[float]) -> tuple[int, list[float]]:
+        """Adds folds while the trial keeps up with the member's best, and trees while they help."""
         params = params_at(point, self._shape) | self._fixed
-        folds = [
-            Validated(self._data.booster(self._data.undersampled(train, random), params, member), validation)
-            for (train, _), validation in zip(self._folds, self._validation, strict=True)
-        ]
-        labels = [self._data.label[validation] for _, validation in self._folds]
-        best, misses = Trial(member, point, self._checkpoints[0], 0), 0
-        for rounds in self._checkpoints:
-            aucs = [auc(label, fold.predictions_after(rounds)) for label, fold in zip(labels, folds, strict=True)]
-            score = float(np.mean(np.nan_to_num(aucs, nan=0.5)))
-            best, misses = (Trial(member, point, rounds, score), 0) if score > best.auc + TIE else (best, misses + 1)
-            if misses == 2 or (rounds >= 150 and best.auc < best_so_far - _HOPELESS):
+
+        @cache
+        def booster(fold: int) -> Validated:
+            # The same draws for all of a member's trials, so that they differ by their parameters alone.
+            draw = self._data.undersampled(self._folds[fold][0], np.random.default_rng([self._seed, member, fold]))
+            return Validated(self._data.booster(draw, params, member), self._validation[fold])
+
+        @cache
+        def fold_auc(fold: int, rounds: int) -> float:
+            found = auc(self._data.label[self._folds[fold][1]], booster(fold).predictions_after(rounds))
+            return 0.5 if np.isnan(found) else found
+
+        progress, best_rounds = list[float](), self._checkpoints[0]
+        for folds in range(1, len(self._folds) + 1):
+            best, misses = -1.0, 0
+            for rounds in self._checkpoints:
+                score = sum(fold_auc(fold, rounds) for fold in range(folds)) / folds
+                best, best_rounds, misses = (
+                    (score, rounds, 0) if score > best + TIE else (best, best_rounds, misses + 1)
+                )
+                if misses == 2:
+                    break
+            progress.append(best)
+            if to_beat and best < to_beat[folds - 1] - TIE:
                 break
-        return best.rounds, best.auc
+        return best_rounds, progress
 
 
 def _document(number: int, trial: Trial) -> Any:
     document = generate_trial(number, trial.point | {"extra_trees": int(trial.point["extra_trees"])})
     return document | {"state": JOB_STATE_DONE, "result": {"status": "ok", "loss": -trial.auc}}
-
-
-def best_trial(trials: list[Trial], member: int) -> Trial:
-    own = [trial for trial in trials if trial.member == member]
-    best = max(trial.auc for trial in own)
-    return min((trial for trial in own if trial.auc >= best - TIE), key=lambda trial: trial.size)

@@ -88,4 +88,10 @@ def _group_figures(scored: Scored) -> Figures:
         measures.items(), resampled([*measures.values()], people, _RESAMPLES), strict=True
     ):
         figures |= {name: float(measure(np.ones(people))), f"{name}_ci": interval(values)}
+    counts = {"sensitivity": scored.instances.people_in_class(1), "specificity": scored.instances.people_in_class(0)}
+    for name, count in (counts | {"flagged_share": people}).items():
+        # Resampling none or all gives no width, so these get the exact binomial bound.
+        if figures[name] in (0, 1):
+            bound = 0.025 ** (1 / count)
+            figures[f"{name}_ci"] = [bound, 1.0] if figures[name] else [0.0, 1 - bound]
     return figures

@@ -1,0 +1,146 @@
+"""The service under wrk on loopback: the server on one core, and the load on another."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import httpx
+import polars as pl
+
+from benchmarks.harness import COMMAND, ROOT, Row, duration, finish, median_seconds, on_core
+from benchmarks.reference import Bench
+from mhrisk.model.model import Model
+
+_SECONDS = 6
+_PEER = "plain FastAPI"
+
+
+@dataclass(frozen=True)
+class Load:
+    seconds_each: float
+    median: float
+    p99: float
+
+
+@contextmanager
+def _server(command: Sequence[str], model: Path) -> Iterator[tuple[str, float]]:
+    """Its address, and how long it took to be ready."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    started, url, environment = (
+        time.perf_counter(),
+        f"http://127.0.0.1:{port}",
+        os.environ | {"MHRISK_MODEL": str(model)},
+    )
+    with on_core(0), (model.parent / "server.log").open("wb") as log:
+        process = subprocess.Popen([*command, "--port", str(port)], cwd=ROOT, env=environment, stdout=log, stderr=log)
+    try:
+        with httpx.Client(trust_env=False) as client:
+            while process.poll() is None:
+                with suppress(httpx.TransportError):
+                    client.get(f"{url}/readyz")
+                    break
+                time.sleep(0.02)
+        yield url, time.perf_counter() - started
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def _load(url: str, bodies: Path, connections: int) -> Load:
+    options = [
+        "-t1",
+        f"-c{connections}",
+        f"-d{_SECONDS}s",
+        "--timeout",
+        "30s",
+        "-s",
+        Path(__file__).with_name("load.lua"),
+    ]
+    with on_core(-1):
+        rate, median, p99, errors = map(float, finish(["wrk", *options, url, "--", bodies]).output.split()[-4:])
+    if errors:
+        raise RuntimeError(f"{errors:.0f} requests to {url} failed")
+    return Load(1 / rate, median, p99)
+
+
+def _write(path: Path, bodies: list[dict[str, Any]]) -> Path:
+    path.write_text("".join(json.dumps(body, default=str) + "\n" for body in bodies))
+    return path
+
+
+def _record_bodies(bench: Bench, model: Model) -> list[dict[str, Any]]:
+    study, plan, end = bench.study(1000, offset=1), model.manifest.plan, bench.unseen["window_end"].to_list()
+    first = str(max(end) - timedelta(plan.history_days - 1))
+    people = pl.read_csv(study / "participants.csv").join(
+        bench.unseen.filter(window_end=max(end))[:300], on="participant_id", how="semi"
+    )
+    tables = {name: pl.read_csv(study / f"{name}.csv").filter(pl.col("timestamp") >= first) for name in plan.streams}
+    return [
+        {
+            "participants": [
+                {
+                    "enrolled_on": person["enrolled_on"],
+                    "window_end": max(end),
+                    "attributes": {name: person[name] for name in plan.attributes},
+                    "streams": {
+                        name: table.filter(participant_id=person["participant_id"]).drop("participant_id").to_dicts()
+                        for name, table in tables.items()
+                    },
+                }
+            ]
+        }
+        for person in people.iter_rows(named=True)
+    ]
+
+
+def _batch_seconds(url: str, windows: list[dict[str, Any]]) -> float:
+    body = json.dumps({"windows": windows})
+    with httpx.Client(trust_env=False, timeout=120, headers={"Content-Type": "application/json"}) as client:
+        return median_seconds([lambda _: client.post(f"{url}/predict", content=body).raise_for_status()], 2)[0] / len(
+            windows
+        )
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    if not shutil.which("wrk"):
+        raise SystemExit("the serving benchmark needs wrk")
+    model, folder = bench.model(), bench.model_folder(31)
+    windows = [{"features": row} for row in bench.unseen.select(model.encoder.names)[:2000].to_dicts()]
+    single = _write(bench.folder / "windows.jsonl", [{"windows": [window]} for window in windows])
+    records = _write(bench.folder / "records.jsonl", _record_bodies(bench, model))
+    plain = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.peers.plain_service:create_app"]
+    with _server(plain, folder) as (url, peer_start):
+        peer_alone, peer_crowd = (_load(f"{url}/predict", single, connections) for connections in (1, 64))
+        time.sleep(2)  # it is still answering the last of those
+        peer_batch = _batch_seconds(url, windows[:100])
+    with _server([*COMMAND, "serve"], folder) as (url, start):
+        alone, crowd = (_load(f"{url}/predict", single, connections) for connections in (1, 64))
+        from_records, batch = _load(f"{url}/predict/records", records, 1), _batch_seconds(url, windows)
+    rates = [f"{1 / load.seconds_each:,.0f} requests/s" for load in (alone, crowd)]
+    yield Row(
+        "`POST /predict`, one window, one connection", alone.seconds_each, _PEER, peer_alone.seconds_each, 14, rates[0]
+    )
+    yield Row("Its 99th percentile", alone.p99, "the peer's median", peer_alone.median, 10)
+    yield Row("`POST /predict`, 64 connections", crowd.seconds_each, _PEER, peer_crowd.seconds_each, 25, rates[1])
+    yield Row("`POST /predict`, a window of a batch", batch, _PEER, peer_batch, 2)
+    note = f"{from_records.seconds_each / alone.seconds_each:.1f} times as long; p99 {duration(from_records.p99)}"
+    yield Row(
+        "`POST /predict/records`, one person",
+        from_records.seconds_each,
+        "our `/predict`",
+        alone.seconds_each,
+        0.2,
+        note,
+    )
+    yield Row("Starting the service", start, _PEER, peer_start)
