@@ -1,0 +1,89 @@
+"""The docs' own commands and tables, against the product."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from pydantic import BaseModel
+
+from app.api.settings import ServiceSettings
+from mhrisk.settings import Settings, StreamSettings, TableSettings
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/getting-started.md").read_text(), re.DOTALL)
+
+
+def as_a_warehouse_would_save(study):
+    """Rewrites a simulated study as the files that the page's study.toml describes."""
+    tables = {path.stem: pl.read_csv(path, try_parse_dates=True) for path in study.glob("*.csv")}
+    for path in study.iterdir():
+        path.unlink()
+    member = {"participant_id": "Member No"}
+    people = tables["participants"].with_columns(pl.col("gender").str.head(1).str.to_uppercase())
+    people.rename(member | {"enrolled_on": "Joined", "gender": "Sex"}).write_excel(study / "Members.xlsx")
+    style = {"separator": ";", "date_format": "%d/%m/%Y", "datetime_format": "%d/%m/%Y %H:%M", "include_bom": True}
+    for (month,), readings in tables["glucose"].group_by(pl.col("timestamp").dt.strftime("%Y_%m")):
+        readings.rename(member | {"timestamp": "Taken", "glucose_mg_dl": "BG"}).write_csv(
+            study / f"meter_{month}.csv", **style
+        )
+    tables["prescriptions"].rename(member | {"filled_on": "Fill date", "drug": "Product"}).write_csv(
+        study / "pharmacy.csv", **style
+    )
+
+
+def follow_the_page(folder, more_settings):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for number, commands in enumerate(blocks("sh")):
+        done = subprocess.run(["sh", "-ec", commands], cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        if number == 0:
+            as_a_warehouse_would_save(folder / "study")
+            (folder / "study/study.toml").write_text(blocks("toml")[0] + more_settings)
+    return pl.read_excel(folder / "outreach.xlsx", columns=["participant_id", "risk_score", "reason_1"])
+
+
+@pytest.mark.parametrize(
+    "more_settings",
+    ["[model]\ntrials = 0\nparams.num_leaves = 4", pytest.param("", marks=pytest.mark.slow)],
+    ids=["no search", "as written"],
+)
+def test_a_newcomer_gets_from_their_own_files_to_an_outreach_list(more_settings, tmp_path):
+    outreach = follow_the_page(tmp_path, more_settings)
+    cases = pl.read_csv(tmp_path / "labels.csv").filter(label=1)["participant_id"]
+    assert len(outreach) == 50
+    assert outreach["risk_score"].is_sorted(descending=True)
+    assert set(outreach["participant_id"]).isdisjoint(cases)
+    assert outreach["reason_1"].null_count() < 5
+
+
+def test_every_setting_is_documented():
+    sections = [field.annotation for field in Settings.model_fields.values()] + [TableSettings, StreamSettings]
+    keys = {
+        key
+        for section in sections
+        if isinstance(section, type) and issubclass(section, BaseModel)
+        for key in section.model_fields
+    }
+    study, service = ((ROOT / f"docs/{name}.md").read_text() for name in ("settings", "deployment"))
+    assert len(keys) > 40
+    assert [key for key in keys if not re.search(rf"`{key}[`.]", study)] == []
+    assert [name for name in ServiceSettings.model_fields if f"`MHRISK_{name.upper()}`" not in service] == []
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+                assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
