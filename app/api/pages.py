@@ -1,5 +1,6 @@
 """The page at `/` and the API's docs. Both are served from this process alone."""
 
+import mimetypes
 from importlib.resources import files
 from pathlib import Path
 
@@ -29,6 +30,8 @@ async def docs() -> Response:
 
 
 def add_pages(app: FastAPI) -> None:
+    # A Windows registry may call scripts plain text, and browsers then refuse to run them.
+    mimetypes.add_type("text/javascript", ".js")
     app.add_api_route("/", page, include_in_schema=False)
     app.add_api_route("/docs", docs, include_in_schema=False)
     app.mount("/static/swagger", StaticFiles(directory=str(files("fastapi_offline") / "static")))
