@@ -11,7 +11,7 @@ from pydantic.json_schema import models_json_schema
 from app.api.problems import Problem
 from app.api.schemas import EXAMPLES, PredictRequest, RecordsRequest
 from app.api.served import Served
-from app.api.tensors import InferenceRequest
+from app.api.tensors import INFERENCE_EXAMPLE, InferenceRequest
 
 Spec = dict[str, Any]
 OPEN: Spec = {"security": []}
@@ -33,7 +33,7 @@ def build_spec(app: FastAPI) -> Spec:
     bodies: list[type[BaseModel]] = [PredictRequest, RecordsRequest, InferenceRequest, Problem]
     _, definitions = models_json_schema([(body, "validation") for body in bodies], ref_template=_REFERENCE)
     schemas = spec["components"]["schemas"] | definitions["$defs"]
-    for schema, example in EXAMPLES.items():
+    for schema, example in (EXAMPLES | {InferenceRequest: INFERENCE_EXAMPLE}).items():
         schemas[schema.__name__]["examples"] = [example]
     for schema in schemas.values():
         for field in schema.get("properties", {}).values():
@@ -58,24 +58,45 @@ def typed_spec(generic: Spec, served: Served) -> Spec:
             else {"type": ["number", "null"]}
         )
         fields[entry.name] = kind | {"description": entry.description + known}
-    participant, record = schemas["Participant"]["properties"], {"type": "array", "items": {"type": "object"}}
+    participant = schemas["Participant"]["properties"]
+    cell = participant["streams"]["additionalProperties"]["items"]["additionalProperties"]
+    # No key is required, since a record that holds nothing is skipped, as a blank line in a file is.
+    streams = {
+        name: {"type": "array", "items": _closed_object(dict.fromkeys(keys, cell), required=[])}
+        for name, keys in served.streams.items()
+    }
     for owner, field, name, properties in (
         (schemas["Window"]["properties"], "features", "Features", fields),
         (participant, "attributes", "Attributes", {name: fields[name] for name in served.attributes}),
-        (participant, "streams", "Streams", dict.fromkeys(served.streams, record)),
+        (participant, "streams", "Streams", streams),
     ):
-        schemas[name] = {
-            "type": "object",
-            "properties": properties,
-            "required": [*properties],
-            "additionalProperties": False,
-        }
+        schemas[name] = _closed_object(properties, required=[*properties])
         owner[field] = {"$ref": _REFERENCE.format(model=name)}
-    example = served.model.example()
-    schemas["PredictRequest"]["examples"] = [{"windows": [{"id": "example", "features": example}]}]
-    schemas["RecordsRequest"]["examples"] = [copy.deepcopy(EXAMPLES[RecordsRequest])]
-    schemas["RecordsRequest"]["examples"][0]["participants"][0].update(
-        attributes={name: example[name] for name in served.attributes}, streams={name: [] for name in served.streams}
-    )
+    if served.attributes:
+        schemas["Participant"]["required"].append("attributes")
+    for body, example in _typed_examples(served).items():
+        schemas[body.__name__]["examples"] = [example]
     spec["info"]["description"] += f" Typed for model {manifest.model_version}. {' '.join(manifest.warnings)}".rstrip()
     return spec
+
+
+def _closed_object(properties: Spec, required: list[str]) -> Spec:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _typed_examples(served: Served) -> dict[type[BaseModel], Spec]:
+    """Bodies that this model accepts."""
+    features, categories = served.model.example(), served.model.encoder.codes
+    participant = EXAMPLES[RecordsRequest]["participants"][0] | {
+        "attributes": {name: features[name] for name in served.attributes},
+        "streams": {name: [] for name in served.streams},
+    }
+    tensors = [
+        {"name": name, "datatype": "BYTES" if name in categories else "FP64", "shape": [1], "data": [value]}
+        for name, value in features.items()
+    ]
+    return {
+        PredictRequest: {"windows": [{"id": "example", "features": features}]},
+        RecordsRequest: {"participants": [participant]},
+        InferenceRequest: {"inputs": tensors},
+    }

@@ -58,6 +58,15 @@ class InferenceRequest(Posted):
     outputs: list[RequestedOutput] | None = Field(None, fail_fast=True)
 
 
+INFERENCE_EXAMPLE = {
+    "inputs": [
+        {"name": "gender", "datatype": "BYTES", "shape": [2], "data": ["female", "male"]},
+        {"name": "glucose_mean", "datatype": "FP64", "shape": [2], "data": [163.2, None]},
+    ],
+    "outputs": [{"name": "risk_score"}],
+}
+
+
 class TensorMetadata(BaseModel):
     name: str
     datatype: str
