@@ -82,7 +82,7 @@ def run(bench: Bench) -> Iterator[Row]:
     )
     note = f"{command.megabytes:,.0f} MB against {script.megabytes:,.0f} MB"
     yield Row(
-        "`mhrisk features` on that CSV, all 55 signals",
+        "`mhrisk features` on that CSV, all its signals",
         command.seconds,
         "a pandas script, five signals",
         script.seconds,

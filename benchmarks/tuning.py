@@ -3,12 +3,14 @@
 import time
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.harness import Row
 from benchmarks.peers.plain_tuning import tuned_member
 from benchmarks.reference import Bench
+from mhrisk.settings import ModelSettings
 from training.ensemble.fitting import fit_ensemble, raw_matrix, shape_of
 from training.evaluation.auc import auc
 from training.evaluation.scored import score_instances
@@ -16,6 +18,8 @@ from training.evaluation.scored import score_instances
 
 def run(bench: Bench) -> Iterator[Row]:
     (task, instances), (_, unseen) = bench.instances(12_500, offset=2), bench.instances(20_000, offset=3)
+    # Members cost the same each, and ten of the peer's would take half an hour.
+    task = replace(task, settings=ModelSettings(members=4))
     started = time.perf_counter()
     model = fit_ensemble(task, instances, bench.seed).model
     ours = time.perf_counter() - started

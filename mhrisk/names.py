@@ -5,6 +5,7 @@ import unicodedata
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")
 _NO_CATEGORY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 
 
@@ -33,4 +34,5 @@ def folded(text: str) -> str:
 def category_name(text: str) -> str | None:
     """The canonical category, or None where the text is how a tool writes a missing value. `None` is a category."""
     name = folded(unescaped(text))
-    return None if name in _NO_CATEGORY else name
+    # pandas writes the code 1 as 1.0 once its column has a blank.
+    return None if name in _NO_CATEGORY else _WHOLE_FLOAT.sub(r"\1", name)

@@ -68,6 +68,12 @@ def inputs_from_records(model: Model, people: Sequence[Person]) -> tuple[Floats,
     return model.encoder.raw(features.columns.__getitem__, len(people)), status
 
 
+def warm_up(model: Model) -> None:
+    """Compiles every kernel that records need, or loads it from disk."""
+    day = date(2020, 1, 1)
+    inputs_from_records(model, [Person(day, day, {}, dict.fromkeys(model.manifest.plan.streams, ()))])
+
+
 def _clean(
     plan: FeaturePlan, name: str, people: Sequence[Person], participants: Participants
 ) -> tuple[Records, Levels]:
@@ -90,6 +96,10 @@ def _clean(
     for _, lines, reason in rows.report.faults():
         raise RecordError(place(int(lines[0])), reason.partition(" (")[0])
     records = records if rows.usable.all() else take(records, rows.usable)
-    if name == "glucose" and (wrong := in_wrong_unit(records["person"], records[VALUE + MG_DL], plan.meter_low)).any():
-        raise RecordError((int(wrong.argmax()), name), f"the readings look like mmol/L; post them as {MMOL_L}")
+    if name == "glucose":
+        wrong = in_wrong_unit(records["person"], records[VALUE + MG_DL], plan.meter_low, plan.meter_high)
+        if wrong.any():
+            raise RecordError(
+                (int(records["person"][wrong.argmax()]), name), f"the readings look like mmol/L; post them as {MMOL_L}"
+            )
     return in_order_once(records), cleaner.levels

@@ -1,29 +1,20 @@
 """The keys of `study.toml`. docs/settings.md describes each one."""
 
 import codecs
-import zoneinfo
 from datetime import date
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from mhrisk.conditions import Condition
+from mhrisk.zones import zone_named
 
 BUILT_IN_STREAMS = ("glucose", "coaching", "events")
 LABEL_TABLES = ("labels", "prescriptions", "claims", "coverage")
 
 
-def is_time_zone(name: str) -> bool:
-    try:
-        zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        return False
-    # These two are files of the machine, whose zone must never matter.
-    return name not in ("localtime", "posixrules")
-
-
-def _time_zone(name: str) -> str:
-    if not is_time_zone(name):
+def checked_zone(text: str) -> str:
+    if not (name := zone_named(text)):
         raise ValueError("expected an IANA time zone such as America/Chicago")
     return name
 
@@ -51,7 +42,7 @@ def _not_a_number(value: object) -> object:
     return value
 
 
-TimeZone = Annotated[str, AfterValidator(_time_zone)]
+TimeZone = Annotated[str, AfterValidator(checked_zone)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Conditions = Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeValidator(_listed)]
 Day = Annotated[date, BeforeValidator(_not_a_number), Field(strict=False)]

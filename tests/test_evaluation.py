@@ -167,7 +167,7 @@ def test_evaluating_on_other_people_with_text_that_looks_like_markup(tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;" in page
     assert "<script>" not in page
-    assert "flatters" in run("evaluate", tmp_path / "model", studies[0], "--out", tmp_path / "out").out
+    assert "very participants" in run("evaluate", tmp_path / "model", studies[0], "--out", tmp_path / "out").out
 
 
 def test_evaluate_never_overwrites_a_model(model_folder, simulated_study, tmp_path):

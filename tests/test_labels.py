@@ -162,3 +162,23 @@ def test_follow_up_needs_unbroken_coverage(tmp_path):
 def test_repeated_assessments(tmp_path):
     assert by_window(tmp_path, BY_SCORE + 'timing = "known"', labels=SCORES) == ["00111", ".0000", "....."]
     assert by_window(tmp_path, BY_SCORE, labels=SCORES, anchor="label") == ["01", "0", ""]
+
+
+def test_records_as_r_and_pandas_save_them(tmp_path):
+    fills = """\
+        participant_id,filled_on,drug,status,claim_id,system
+        a,2020-01-05,Sertraline,paid,1,
+        a,2020-01-05,Sertraline,paid,1,
+        a,2020-01-08,Sertraline,reversed,1,
+        b,2020-01-05,Sertraline,paid,NA,NA
+        b,2020-03-05,Sertraline,reversed,NA,RxNorm
+        c,2020-06-31,Sertraline,paid,,
+    """
+    claims = CLAIMS + 'd,2020-02-01,cpt,90834.0\ne,2020-02-01,icd9,311.0\nf,2020-02-01,icd10,"E11.9, F32.9"\n'
+    assert labels(tmp_path, prescriptions=fills, claims=claims) == [0, 1, None, 1, 1, 1]
+
+
+def test_coverage_whose_dates_would_be_ignored_is_refused(tmp_path):
+    coverage = "participant_id,eff_dt,term_dt\na,2010-01-01,2010-12-31\n"
+    study = write_study(tmp_path / "study", participants=PEOPLE, prescriptions=FILLS, coverage=coverage)
+    assert "tables.coverage.columns" in refused("check", study)

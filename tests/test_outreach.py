@@ -132,7 +132,12 @@ def test_top_is_filled_after_opt_outs_and_known_cases(listed, model_folder, simu
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("p00000001\n", "could be contacted"), ("who,why\nP00000001,moved\n", "no participant_id")]
+    ("content", "cause"),
+    [
+        ("p00000001\n", "could be contacted"),
+        ("who,why\nP00000001,moved\n", "no participant_id"),
+        ("name,participant_id\nSmith, Jo,P00000001\n", "more cells"),
+    ],
 )
 def test_an_opt_out_that_might_be_missed_stops_the_run(content, cause, model_folder, simulated_study, tmp_path):
     (tmp_path / "out.csv").write_text(content)
@@ -162,11 +167,29 @@ def test_a_late_feed_stops_the_run(stream, study, model_folder, tmp_path):
     [
         (pl.col("timestamp") > "2020-02-19") & (pl.col("participant_id") > "P00000040"),
         pl.col("timestamp").is_between(pl.lit("2020-02-06"), pl.lit("2020-02-16")),
+        pl.col("timestamp") < "2020-02-21",
     ],
 )
 def test_a_thin_feed_stops_the_run(lost, study, model_folder, tmp_path):
     edit(study, "glucose", lambda table: table.filter(~lost))
     assert "glucose is incomplete" in refused("score", model_folder, study, "--out", tmp_path / "list.csv")
+
+
+def test_reminders_do_not_hide_a_dead_feed_nor_one_clock_everyones_silence(study, model_folder, tmp_path):
+    command = ("score", model_folder, study, "--out", tmp_path / "list.csv")
+    edit(
+        study,
+        "events",
+        lambda table: table.filter((pl.col("timestamp") < "2020-02-15") | (pl.col("kind") == "reminder_sent")),
+    )
+    assert "events is stale" in refused(*command)
+    late = pl.datetime_range(date(2020, 7, 1), date(2020, 7, 20), "2h").cast(pl.String).alias("timestamp")
+    edit(
+        study,
+        "glucose",
+        lambda table: pl.concat([table, table[:229].with_columns(late, participant_id=pl.lit("P00000001"))]),
+    )
+    assert "glucose is incomplete" in refused(*command)
 
 
 def test_what_the_model_needs_must_be_there(study, model_folder, tmp_path):

@@ -198,7 +198,7 @@ def test_an_ambiguous_file_names_the_setting_that_settles_it(case, tmp_path):
         (text().replace("142.5,well", '142.5,"well'), "line 2: a quotation mark"),
         (text(time="%d/%m/%Y %H:%M") + "7,01/14/2020 08:00,100,\n", "some dates are day first"),
         (text(rows=[("x" + row[0], *row[1:]) for row in READINGS]), "ids must be wrong"),
-        (text(rows=EARLY_DAYS * 20 + [("7", *row[1:]) for row in IN_MMOL * 2]), "line 142: all of this participant's"),
+        (text(rows=EARLY_DAYS * 20 + [("7", *row[1:]) for row in IN_MMOL * 2]), "line 142: this participant's"),
     ],
 )
 def test_a_file_that_cannot_be_trusted_is_refused(saved, cause, tmp_path):
@@ -328,3 +328,45 @@ def test_unix_times_need_their_format(tmp_path):
     study = study_with(tmp_path, f"participant_id,timestamp,glucose_mg_dl\n007,{seconds},100\n")
     assert "date_format" in run("check", study).out
     assert features_of(study, "--set", "reading.date_format=%s")["glucose_check_first_hour_mean"][0] == 3
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (text(time="%m/%d/%Y %H:%M", rows=EARLY_DAYS) + "7,31/01/2020 08:00,100,\n", "fit the other order"),
+        (text(time="%y-%m-%d %H:%M", rows=EARLY_DAYS), "year may come first"),
+        (text(rows=EARLY_DAYS * 9 + IN_MMOL), "look like mmol/L"),
+    ],
+)
+def test_a_reading_that_the_rest_of_the_file_contradicts_is_refused(saved, cause, tmp_path):
+    assert cause in refused("check", study_with(tmp_path, saved))
+
+
+def test_each_file_of_a_folder_shows_its_own_date_order(clean, tmp_path):
+    study = write_study(tmp_path / "study", AS_OF, participants=PARTICIPANTS)
+    (study / "glucose").mkdir()
+    (study / "glucose/uk.csv").write_text(text(time="%d/%m/%Y %H:%M", rows=READINGS[1:3]))
+    (study / "glucose/us.csv").write_text(text(time="%m/%d/%Y %H:%M", rows=READINGS[::3]))
+    assert_frame_equal(features_of(study), clean, check_exact=True)
+    assert "own tables" in refused("features", study, "--out", study / "glucose/features.csv")
+    assert "own tables" in refused("features", study, "--out", study / "participants.csv")
+
+
+def test_parquet_from_pandas_with_a_fixed_offset(clean, tmp_path):
+    study = write_study(tmp_path / "study", AS_OF, participants=PARTICIPANTS)
+    table = frame().to_pandas()
+    table["timestamp"] = table["timestamp"].dt.tz_localize("+05:30")
+    table.to_parquet(study / "glucose.parquet")
+    assert_frame_equal(features_of(study), clean, check_exact=True)
+    table.assign(feeling=timedelta(1)).to_parquet(study / "glucose.parquet")
+    assert "the column feeling" in refused("check", study)
+
+
+def test_a_bad_optional_cell_keeps_the_participant(tmp_path):
+    participants = """\
+        participant_id,enrolled_on,left_on,timezone,dob,age,smoking
+        007,2020-01-02T02:00:00Z,9999-12-31 23:59:59,america/los_angeles,,57,1
+        7,2020-01-01,,PST,25/03/55,64,1.0
+    """
+    features = features_of(study_with(tmp_path, text(), participants=participants))
+    assert features.select("status", "age", "smoking").rows() == [("eligible", 57, "1"), ("eligible", 64, "1")]

@@ -165,6 +165,8 @@ def participant(streams=None, **changes):
         (participant({"coaching": [{"timestamp": "2020-03-03", "outcome": MARKER}]}), "not reached or missed"),
         (participant(window_end="2020-02-30"), "window_end: expected a date"),
         (participant(timezone=MARKER), "IANA"),
+        (participant(timezone="Factory"), "IANA"),
+        (participant(birth_date="0001-01-01"), "125 years"),
     ],
 )
 def test_bad_records_are_422_and_say_where(posted, cause, server):

@@ -99,7 +99,7 @@ def test_feelings_and_meals(tmp_path):
         a,2020-01-08 07:00,200,stressed,after
         a,2020-01-09 07:00,69,,
     """
-    expected = {"unwell_share": 1 / 3, "well_share": 1 / 3, "unwell_count": 1, "feeling_answered_share": 0.75}
+    expected = {"unwell_share": 0.5, "other_feeling_share": 0.25, "unwell_count": 1, "feeling_answered_share": 0.5}
     expected |= {"before_meal_share": 0.25, "after_meal_mean": 190, "before_meal_mean": 70, "in_range_share": 0.5}
     assert_has(window(tmp_path, glucose=glucose), {f"glucose_{name}": value for name, value in expected.items()})
 
@@ -190,4 +190,5 @@ def test_a_full_study_has_the_papers_four_families_and_no_dead_signal(simulated_
     assert {feature.family for feature in features} == {"demographics", "glucometer", "coaching", "app and web"}
     assert len({feature.description for feature in features}) == len(features) >= 83
     eligible = simulated_features.filter(status="eligible")
-    assert [feature.name for feature in features if eligible[feature.name].drop_nulls().n_unique() < 2] == []
+    constant = [feature.name for feature in features if eligible[feature.name].drop_nulls().n_unique() < 2]
+    assert constant == ["glucose_other_feeling_share"]  # simulated people feel only well or unwell

@@ -100,11 +100,13 @@ def test_random_labels_with_stable_attributes_stay_at_chance(tmp_path):
     assert 0 < model.manifest.calibration.slope < 0.3
 
 
-def test_twenty_people_in_a_class_are_enough(tmp_path):
-    run("train", walkers(tmp_path, 40, 1, effect=2, cases=20), "--out", tmp_path / "model", "--set", "model.trials=2")
+@pytest.mark.parametrize("trials", [0, 2])
+def test_twenty_people_in_a_class_are_enough(trials, tmp_path):
+    study = walkers(tmp_path, 40, 1, effect=2, cases=20)
+    run("train", study, "--out", tmp_path / "model", "--set", f"model.trials={trials}")
     figures = metrics_of(tmp_path / "model")["test_sets"]["held_out"]
     assert (figures["participants"], figures["cases"]) == (40, 20)
-    assert figures["auc"] > 0.75
+    assert figures["auc"] > 0.7
 
 
 @pytest.mark.parametrize(

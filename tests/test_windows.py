@@ -68,7 +68,7 @@ def test_only_what_the_participant_caused_is_an_interaction(tmp_path):
         '[windows]\nas_of = 2020-01-28\n[streams.walk]\nvalues = ["steps"]',
         participants="participant_id,enrolled_on\n" + "".join(f"{person},2020-01-01\n" for person in people),
         coaching="participant_id,timestamp,outcome\nmissed,2020-01-20,missed\nreached,2020-01-20,Reached\n",
-        events="participant_id,timestamp,kind\nsent,2020-01-20,Reminder sent\nclosed,2020-01-20,reminder_dismissed\n",
+        events="participant_id,timestamp,kind\nsent,2020-01-20,ReminderSent\nclosed,2020-01-20,reminder_dismissed\n",
         walk="participant_id,timestamp,steps\nempty,2020-01-20,\nwalked,2020-01-20,0\n",
     )
     status = dict(features_of(study).select("participant_id", "status").iter_rows())
@@ -152,6 +152,13 @@ def test_a_few_stray_late_dates_are_set_aside(tmp_path):
     study = write_study(tmp_path / "study", participants=f"participant_id,enrolled_on\na,{START}\n", glucose=glucose)
     assert features_of(study).select("window_end", "status").rows() == [(day(27), "eligible"), (day(55), "eligible")]
     assert "glucose.csv lines 58, 59: a stray date" in run("check", study).out
+
+
+def test_a_stray_date_of_someone_who_has_just_enrolled_is_still_stray(tmp_path):
+    participants = f"participant_id,enrolled_on\na,{START}\nb,{day(57)}\n"
+    glucose = GLUCOSE + daily_checks("a", 0, 55) + "b,2031-06-20 08:00,100\n"
+    study = write_study(tmp_path / "study", participants=participants, glucose=glucose)
+    assert features_of(study)["window_end"].max() == day(55)
 
 
 def test_a_new_intake_after_a_pause_is_not_stray(tmp_path):

@@ -23,7 +23,11 @@ def _terms(manifest: Manifest, instances: Instances) -> dict[str, Floats]:
         elif isinstance(summary.typical, float):
             spread = (summary.cuts[-1] - summary.cuts[0]) / 2.5 or 1
             scaled = np.clip(np.nan_to_num((values - summary.typical) / spread), -4, 4)
-            terms |= {entry.name: scaled, f"{entry.name}^2": scaled**2 / 2}
+            terms |= {
+                entry.name: scaled,
+                f"{entry.name}^2": scaled**2 / 2,
+                f"{entry.name} is missing": np.isnan(values) * 1.0,
+            }
     return terms
 
 

@@ -21,6 +21,7 @@ from training.train import cohort_fingerprint
 
 _OWN_NAMES = frozenset({"metrics.json", "report.html", ".DS_Store"})
 _SAME_PEOPLE = "This study has the very participants that the model was trained on, so every figure here flatters it."
+_OVERLAP = "A model holds no ids, so overlap cannot be checked: anyone here who was also in training flatters it."
 
 
 def use_models_label_rules(model: Model, study: Study) -> None:
@@ -49,7 +50,9 @@ def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress
         findings["test_sets"]["held_out"]["unseen"] = not is_same
         explained, importance = explain_sample(model, instances)
         findings |= {"funnel": cohort.funnel, "importance": importance, "tuning": []}
-        findings["verdict"] = verdict(findings, [_SAME_PEOPLE] * is_same + _imputation_doubts(model, instances))
+        findings["verdict"] = verdict(
+            findings, [_SAME_PEOPLE if is_same else _OVERLAP, *_imputation_doubts(model, instances)]
+        )
         with atomic_folder(out, _OWN_NAMES) as draft:
             (draft / "metrics.json").write_bytes(as_json(findings).encode())
             (draft / "report.html").write_bytes(render_report(findings, explained).encode())

@@ -60,7 +60,6 @@ def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, p
     check_classes(split.train)
     with progress.stage("Tuning and fitting", task.steps) as advance:
         fitted = fit_ensemble(task, split.train, seed, advance)
-    _check_members(fitted.model)
     tests = {name: (score_instances(fitted.model, test), split.methods[name]) for name, test in split.tests.items()}
     if split.needs_cross_validation:
         tests["held_out"] = _cross_validated(study, task, split, seed, progress)
@@ -90,6 +89,8 @@ def define_task(study: Study) -> Task:
     if found := identifiers(study.participants):
         raise InputError("\n".join(found))
     features = _without(features_of(study.plan), settings.exclude)
+    if not any(feature.is_learnt_from for feature in features):
+        raise InputError("setting model.exclude leaves nothing to learn from")
     used = {feature.name for feature in features}
     audit_only = [name for name in study.plan.attributes if name not in used]
     return Task(study.plan.model_copy(update={"audit_only": audit_only}), features, settings)
@@ -118,15 +119,6 @@ def check_classes(instances: Instances) -> None:
         raise InputError(f"the labels have only one class: {counts}; `mhrisk check` shows who was left out")
     if min(cases, controls) < FEWEST_PEOPLE_IN_A_CLASS:
         raise InputError(f"too few people to train on: {counts}, and each class needs {FEWEST_PEOPLE_IN_A_CLASS}")
-
-
-def _check_members(model: Model) -> None:
-    for index, text in enumerate(model.members):
-        if not any(line.partition("=")[2] for line in text.splitlines() if line.startswith("split_feature=")):
-            raise InputError(
-                f"member {index} found no split, so it would give everyone the same score: either no feature varies, "
-                "or model.params are too strict for so few windows (lower min_data_in_leaf, or raise model.trials)"
-            )
 
 
 def _cross_validated(study: Study, task: Task, split: Split, seed: int, progress: Progress) -> tuple[Scored, str]:

@@ -14,10 +14,11 @@ from starlette.exceptions import HTTPException
 
 from app.api.gate import Gate
 from app.api.inference_protocol import add_inference_protocol
+from app.api.logs import log_event
 from app.api.pages import add_pages
 from app.api.problems import Refusal
 from app.api.routes import add_routes
-from app.api.settings import load_service_settings
+from app.api.settings import load_service_settings, unknown_variables
 from app.api.spec import build_spec
 from app.api.state import Service
 
@@ -74,6 +75,8 @@ async def _as_problem(request: Request, error: HTTPException) -> Response:
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     service: Service = app.state.service
     service.holder.start()
+    unknown = unknown_variables()
+    log_event("warning" if unknown else "info", "settings", keys=len(service.settings.keys), unknown_variables=unknown)
     gc.freeze()
     # The event loop waits this long for the GIL, several times a request, while a large batch is being parsed.
     sys.setswitchinterval(0.001)

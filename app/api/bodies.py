@@ -63,6 +63,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+def listed(document: Any, key: str) -> list[Any]:
+    """For counting before validation, which is the slow part."""
+    found = document.get(key) if isinstance(document, dict) else None
+    return found if isinstance(found, list) else []
+
+
 def check_count(count: int, most: int, things: str) -> None:
     if count > most:
         raise Refusal(413, f"the body has over {most:,} {things}; send smaller batches")

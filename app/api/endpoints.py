@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from app.api.bodies import check_count, parse_json, validated
+from app.api.bodies import check_count, listed, parse_json, validated
 from app.api.problems import fault, invalid
 from app.api.schemas import Options, Participant, PredictRequest, RecordsRequest
 from app.api.served import Job, Served, name_faults
@@ -26,15 +26,9 @@ _NO_SCORES = dict.fromkeys(("risk_score", "probability", "flagged", "base_value"
 _UNSCORED: dict[str, Any] = _NO_SCORES | {"contributions": {}, "remainder": None, "imputed": []}
 
 
-def _listed(document: Any, key: str) -> list[Any]:
-    """For counting before validation, which is the slow part."""
-    found = document.get(key) if isinstance(document, dict) else None
-    return found if isinstance(found, list) else []
-
-
 def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
     document = parse_json(body, settings)
-    check_count(len(_listed(document, "windows")), settings.max_windows, "windows")
+    check_count(len(listed(document, "windows")), settings.max_windows, "windows")
     request = validated(PredictRequest, document, served.known_names)
     raw = np.empty((len(request.windows), len(served.names)))
     for index, window in enumerate(request.windows):
@@ -46,12 +40,12 @@ def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> t
 
 def prepare_records(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
     document = parse_json(body, settings)
-    posted = _listed(document, "participants")
+    posted = listed(document, "participants")
     check_count(len(posted), settings.max_windows, "participants")
     streams = [
         entry["streams"] for entry in posted if isinstance(entry, dict) and isinstance(entry.get("streams"), dict)
     ]
-    check_count(sum(len(_listed(each, name)) for each in streams for name in each), settings.max_records, "records")
+    check_count(sum(len(listed(each, name)) for each in streams for name in each), settings.max_records, "records")
     request = validated(RecordsRequest, document, served.known_names)
     people = [_person(served, participant, index) for index, participant in enumerate(request.participants)]
     try:
@@ -74,8 +68,8 @@ def _person(served: Served, posted: Participant, index: int) -> Person:
     )
     hint = "the model needs this stream, and an empty list means no activity"
     faults += name_faults(posted.streams, [*served.streams], (*place, "streams"), BUILT_IN_STREAMS, hint)
-    if posted.birth_date and posted.birth_date > posted.enrolled_on:
-        faults.append(fault((*place, "birth_date"), "is after enrolled_on"))
+    if posted.birth_date and not 0 <= (posted.enrolled_on - posted.birth_date).days < 125 * 365:
+        faults.append(fault((*place, "birth_date"), "is after enrolled_on, or over 125 years before it"))
     if faults:
         raise invalid(*faults)
     return Person(

@@ -1,19 +1,19 @@
 """Holds the model being served, and swaps in a new one only once it is whole, allowed and warm."""
 
 import contextlib
+import os
 import threading
-from datetime import date
 from pathlib import Path
 
 import numpy as np
 
 from app.api.logs import log_event
-from app.api.metrics import Metrics
+from app.api.metrics import SHARED_FOLDER, Metrics
 from app.api.served import Served
 from app.api.settings import ServiceSettings
 from mhrisk.errors import InputError
 from mhrisk.model.model import load_model
-from mhrisk.posted_records import Person, inputs_from_records
+from mhrisk.posted_records import warm_up
 
 
 def load_served(settings: ServiceSettings, *, refuse_simulated: bool) -> Served:
@@ -29,7 +29,7 @@ def load_served(settings: ServiceSettings, *, refuse_simulated: bool) -> Served:
     example = np.array([served.row(model.example(), ())], dtype=np.float64)
     if not np.isfinite(model.run(example).contributions).all():
         raise InputError(f"{settings.model} does not give its own example a finite score")
-    inputs_from_records(model, [Person(date(2020, 1, 1), date(2020, 1, 1), {}, dict.fromkeys(served.streams, ()))])
+    warm_up(model)
     return served
 
 
@@ -71,8 +71,12 @@ class ModelHolder:
         if (fingerprint := _fingerprint(self._settings.model)) == self._tried:
             return
         self._tried = fingerprint
+        # How a worker that has just restarted learns that the others serve a real model.
+        marker = Path(os.environ[SHARED_FOLDER], "real-model") if SHARED_FOLDER in os.environ else None
         try:
-            served = load_served(self._settings, refuse_simulated=self._refuse_simulated)
+            served = load_served(
+                self._settings, refuse_simulated=self._refuse_simulated or bool(marker and marker.exists())
+            )
         except Exception as error:  # whatever is wrong with the new model, the old one serves on
             self._metrics.model_loads.labels("refused").inc()
             reason = str(error) if isinstance(error, InputError) else type(error).__name__
@@ -81,6 +85,8 @@ class ModelHolder:
         manifest = served.model.manifest
         self.served, self.version = served, manifest.model_version
         self._refuse_simulated |= not manifest.simulated
+        if marker and not manifest.simulated:
+            marker.touch()
         self._metrics.model_loads.labels("loaded").inc()
         level = "warning" if manifest.warnings else "info"
         log_event(level, "model loaded", model_version=self.version, warnings=manifest.warnings)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from mhrisk.settings import is_time_zone
+from mhrisk.settings import checked_zone
 
 Status = Literal["eligible", "not_enrolled", "inactive", "no_data", "left", "no_window"]
 Text = Annotated[str, Field(max_length=1000)]
@@ -22,12 +22,6 @@ def _date(value: object) -> date:
 def _whole(value: object) -> object:
     # JSON has one kind of number, and some encoders write 10 as 10.0.
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _time_zone(name: str) -> str:
-    if not is_time_zone(name):
-        raise ValueError
-    return name
 
 
 Day = Annotated[date, BeforeValidator(_date)]
@@ -66,7 +60,7 @@ class Participant(Posted):
     window_end: Day = Field(description="The last date of the window, on the participant's own clock.")
     left_on: Day | None = None
     birth_date: Day | None = Field(None, description="If given, age is the age at the window's end.")
-    timezone: Annotated[Text, AfterValidator(_time_zone)] | None = Field(None, description="An IANA name.")
+    timezone: Annotated[Text, AfterValidator(checked_zone)] | None = Field(None, description="An IANA name.")
     attributes: Values = Field(default_factory=dict, description="Every attribute that the model uses.")
     streams: dict[str, Annotated[list[dict[str, float | Text | bool | None]], Field(fail_fast=True)]] = Field(
         description="Every stream that the model uses, covering `history_days`. An empty list means no activity."

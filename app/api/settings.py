@@ -1,6 +1,7 @@
 """The service's settings, from flags and `MHRISK_*` variables. docs/deployment.md describes each one."""
 
 import ipaddress
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -66,6 +67,12 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def unknown_variables() -> list[str]:
+    """Likely misspellings. They cannot be errors, since Kubernetes adds variables named after a service."""
+    known = {f"{PREFIX}{name.upper()}" for name in ServiceSettings.model_fields}
+    return sorted(name for name in os.environ if name.startswith(PREFIX) and name not in known)
 
 
 def load_service_settings(**flags: Any) -> ServiceSettings:

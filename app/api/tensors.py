@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, Field
 
-from app.api.bodies import check_count, parse_json, validated
+from app.api.bodies import check_count, listed, parse_json, validated
 from app.api.endpoints import Answer
 from app.api.problems import fault, invalid
 from app.api.schemas import Posted, Text
@@ -96,7 +96,13 @@ def prepare_tensors(
     json_bytes: int | None, body: bytes, served: Served, settings: ServiceSettings
 ) -> tuple[Job, Answer]:
     """`json_bytes` is where binary tensor data starts, if there is any."""
-    request = validated(InferenceRequest, parse_json(body[:json_bytes], settings), ())
+    document = parse_json(body[:json_bytes], settings)
+    check_count(
+        max((len(listed(tensor, "data")) for tensor in listed(document, "inputs")), default=0),
+        settings.max_windows,
+        "windows",
+    )
+    request = validated(InferenceRequest, document, ())
     names, encoder = [tensor.name for tensor in request.inputs], served.model.encoder
     if faults := name_faults(set(names), encoder.names, ("inputs",), ("status",)):
         raise invalid(*faults)

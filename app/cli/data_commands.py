@@ -53,6 +53,7 @@ def check(
     study = survey_study(folder, overrides or ())
     echo("\n".join(check_study(study, labels)))
     if faults:
+        study.check_not_read(faults)
         write_table(faults, [faults_table(study)])
     study.raise_problems()
     echo("No problems found.")
@@ -74,6 +75,7 @@ def features(folder: StudyFolder, out: OutFile, overrides: Overrides = None) -> 
     else:
         windows = study_windows(study)
     tell_what_was_read(study.reports)
+    study.check_not_read(out)
     with console.stage("Computing features", len(windows)) as advance:
         rows = write_table(out, feature_frames(study, windows, advance))
     console.say(f"Wrote {rows:,} windows to {out}")
@@ -97,7 +99,12 @@ def labels(
     study = open_study(folder, overrides or (), streams=False)
     truth = read_ground_truth(study, labels)
     tell_what_was_read(study.reports)
+    study.check_not_read(out, counts)
     write_table(out, [label_table(study, truth)])
+    if out.resolve().parent == folder.resolve() and out.stem.lower() == "labels":
+        console.say(
+            f"warning: {out} is now the study's labels table, and will be used instead of prescriptions and claims"
+        )
     if counts:
         write_table(counts, [truth.counts])
     console.say("\n".join(describe_labels(truth)))

@@ -141,6 +141,7 @@ def score(
         known = known_cases(study, read_ground_truth(study, labels))
         console.say(f"Left out {known.sum():,} people already known as cases")
         left_out |= known
+    study.check_not_read(out)
     outreach = outreach_list(
         model, study, left_out, all_windows=all_windows, contributions=contributions, top=top, progress=console
     )
@@ -152,7 +153,9 @@ def drift(
     model_folder: ModelFolder,
     folder: StudyFolder,
     out: Annotated[Path, Option(metavar="FOLDER", help="Where drift.html and drift.json go.")] = Path("drift"),
-    limit: Annotated[float, Option(min=0, help="The population stability index that counts as a shift.")] = 0.25,
+    limit: Annotated[
+        float, Option(min=0, max=1000, help="The population stability index that counts as a shift.")
+    ] = 0.25,
     overrides: Overrides = None,
 ) -> None:
     """Compare the latest windows with the training data. Exit status 3 means that they have drifted."""

@@ -8,16 +8,22 @@ from mhrisk.arrays import Flags
 from mhrisk.errors import InputError
 from mhrisk.names import header_key
 from mhrisk.reading.cells import cell_text, distinct
-from mhrisk.reading.delimited import open_text
+from mhrisk.reading.delimited import LINE, TOO_WIDE, open_text
 from mhrisk.reading.files import open_file
 from mhrisk.study.matching import loose_id
 from mhrisk.study.survey import Study
+
+_FEW = 5
 
 
 def read_opt_outs(study: Study, path: Path) -> tuple[Flags, int]:
     """Who is listed, and how many of the ids are not in the study."""
     participants, listed = study.participants, _listed_ids(study, path) - {""}
     strangers = listed.difference(participants.index)
+    if len(listed) == len(strangers) > _FEW:
+        raise InputError(
+            f"{path}: none of its {len(listed):,} ids is in the study, so they must be the wrong kind of id"
+        )
     kept = {loose_id(participant_id) for participant_id in participants.ids if participant_id not in listed}
     if near_misses := sum(loose_id(participant_id) in kept for participant_id in strangers):
         raise InputError(
@@ -32,10 +38,16 @@ def _listed_ids(study: Study, path: Path) -> set[str]:
     keys = {header_key(name) for name in ("participant_id", *settings.columns.get("participant_id", []))}
     file = open_file(path, keys, study.settings.reading.encoding)
     if places := [place for place, header in enumerate(file.header) if header_key(header) in keys]:
-        return {text for batch in file.batches(places[:1]) for text in distinct(batch[str(places[0])])[0]}
+        ids = set[str]()
+        for batch in file.batches(places[:1]):
+            if batch[TOO_WIDE].any():
+                line = batch.filter(TOO_WIDE)[LINE][0]
+                raise InputError(f"{path} line {line} has more cells than the header, so its id cannot be trusted")
+            ids.update(distinct(batch[str(places[0])])[0])
+        return ids
     if file.separator:
         with open_text(path, study.settings.reading.encoding) as lines:
             ids = {cell_text(line).strip('"') for line in lines}
-        if not any(set(text).intersection(",;\t|") for text in ids.difference(study.participants.index)):
+        if not any(set(text).intersection(",;\t|\0") for text in ids.difference(study.participants.index)):
             return ids
-    raise InputError(f"{path} has no participant_id column; add that header, or list one id on each line")
+    raise InputError(f"{path} has no participant_id column; add that header, or list one id on each line, in UTF-8")

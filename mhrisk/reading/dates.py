@@ -1,12 +1,11 @@
-"""Spellings of a date and of a time of day. Day or month first is settled for a whole table."""
+"""Spellings of a date and of a time of day."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime
 
 from mhrisk.arrays import DAY, HOUR, SECOND, day_number
-from mhrisk.errors import InputError
 from mhrisk.reading.cells import is_blank
 
 BLANK = -(2**62)
@@ -31,7 +30,7 @@ _MONTHS = "january february march april may june july august september october n
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", re.IGNORECASE)
 
 
-def _midnight(year: str, month: int | str, day: str) -> int:
+def midnight(year: str, month: int | str, day: str) -> int:
     full_year = int(year) if len(year) == 4 else int(year) + (1900 if int(year) > 68 else 2000)
     try:
         return day_number(date(full_year, int(month), int(day))) * DAY
@@ -47,28 +46,15 @@ def _with_month_name(text: str) -> int:
         return INVALID
     month = next((index for index, name in enumerate(_MONTHS.split(), 1) if name.startswith(names[0])), 0)
     day, year = reversed(numbers) if len(numbers[0]) == 4 else numbers
-    return _midnight(year, month, day) if len(year) in (2, 4) and len(day) <= 2 else INVALID
+    return midnight(year, month, day) if len(year) in (2, 4) and len(day) <= 2 else INVALID
 
 
-def _both_readings(text: str) -> tuple[int, int] | None:
+def both_readings(text: str) -> tuple[int, int] | None:
     """A date such as 03/02/2020, read day first and month first."""
-    if not (match := _YEAR_LAST.fullmatch(text)):
+    if not (match := _YEAR_LAST.fullmatch(_WEEKDAY.sub("", text))):
         return None
     first, second, year = match.groups()
-    return _midnight(year, second, first), _midnight(year, first, second)
-
-
-def settle_day_first(dates: Iterable[str], where: str) -> bool:
-    readings = [both for text in dates if (both := _both_readings(_WEEKDAY.sub("", text)))]
-    only_day_first = any(month_first == INVALID != day_first for day_first, month_first in readings)
-    only_month_first = any(day_first == INVALID != month_first for day_first, month_first in readings)
-    if only_day_first == only_month_first:
-        cause = "some dates are day first and others month first" if only_day_first else "no day is above 12"
-        raise InputError(
-            f"{where}: the order of day and month is ambiguous ({cause}); "
-            'set reading.date_format (or tables.NAME.date_format) to "%d/%m/%Y" or "%m/%d/%Y"'
-        )
-    return only_day_first
+    return midnight(year, second, first), midnight(year, first, second)
 
 
 def read_clock(text: str) -> tuple[int, int]:
@@ -95,7 +81,7 @@ def _with_colons(match: re.Match[str]) -> str:
 
 @dataclass(frozen=True)
 class DateStyle:
-    """How one table writes its dates: the user's `date_format`, or what the whole table shows."""
+    """How one file writes its dates: the user's `date_format`, or what the whole file shows."""
 
     surveyed_day_first: Callable[[], bool]
     format: str | None = None
@@ -112,8 +98,8 @@ class DateStyle:
         if self.format and (formatted := _strptime(text, re.split(r"[ T,]*%[HIT]", self.format)[0])):
             return day_number(formatted.date()) * DAY
         if match := _YEAR_FIRST.fullmatch(text):
-            return _midnight(*filter(None, match.groups())) if self.reads_iso else INVALID
-        if both := _both_readings(text):
+            return midnight(*filter(None, match.groups())) if self.reads_iso else INVALID
+        if both := both_readings(text):
             return both[0] if both[0] == both[1] or self._day_first() else both[1]
         if _EXCEL_SERIAL.fullmatch(text):
             return round((float(text.replace(",", ".")) + _EXCEL_EPOCH) * (DAY // SECOND)) * SECOND

@@ -66,14 +66,36 @@ def _numbered(frame: pl.DataFrame, first: int) -> pl.DataFrame:
 
 
 def _open_parquet(path: Path) -> TableFile:
-    scan = pl.scan_parquet(path, glob=False)
-    header = scan.collect_schema().names()
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile
+
+    def plain(name: str, column: Any) -> Any:
+        kind = column.type
+        if pa.types.is_nested(kind) or pa.types.is_duration(kind):
+            raise InputError(f"{path}: the column {name} is a {type(kind).__name__}; expected text, numbers or dates")
+        # Polars has no zone for an offset such as +05:30, but the text keeps it.
+        is_offset = pa.types.is_timestamp(kind) and (kind.tz or "").startswith(("+", "-"))
+        try:
+            return column.cast(pa.string()) if is_offset or "binary" in str(kind) else column
+        except pa.ArrowInvalid:
+            raise InputError(f"{path}: the column {name} holds bytes; expected text") from None
 
     def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
-        chosen = scan.select(pl.nth(position).alias(str(position)) for position in positions)
-        for start in range(0, scan.select(pl.len()).collect().item(), _BATCH_ROWS):
-            yield _numbered(chosen.slice(start, _BATCH_ROWS).collect(), start + 1)
+        names, first = {str(position): header[position] for position in positions}, 1
+        try:
+            with ParquetFile(path) as file:
+                for batch in file.iter_batches(_BATCH_ROWS, columns=[*names.values()]):
+                    columns = [pl.Series(place, plain(name, batch[name])) for place, name in names.items()]
+                    yield _numbered(pl.DataFrame(columns), first)
+                    first += len(batch)
+        except pa.ArrowException:
+            raise EOFError from None
 
+    try:
+        with ParquetFile(path) as file:
+            header: list[str] = file.schema_arrow.names
+    except pa.ArrowException:
+        raise EOFError from None
     return TableFile(path, header, batches)
 
 

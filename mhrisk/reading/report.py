@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +19,7 @@ MOST_FAULTY_ROWS = 5
 class TableReport:
     name: str
     files: list[str] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
     read: int = 0
     used: int = 0
     skipped: Counter[str] = field(default_factory=Counter)  # rows that are sound but not needed, by reason

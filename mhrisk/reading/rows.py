@@ -53,6 +53,10 @@ class Rows:
             self.report.set_aside(self.file, self.lines[rows & self.usable], reason)
             self.usable[rows] = False
 
+    def forgive(self, rows: Flags, reason: str) -> None:
+        """Reports a faulty cell whose row is still of use."""
+        self.report.set_aside(self.file, self.lines[rows & self.usable], f"{reason} (read as unknown)")
+
     def skip(self, rows: Flags, reason: str) -> None:
         """Leaves out rows that are sound but not needed."""
         if count := int(np.count_nonzero(rows & self.usable)):

@@ -11,7 +11,8 @@ import polars as pl
 
 from mhrisk.errors import InputError
 from mhrisk.names import feature_name, header_key
-from mhrisk.reading.dates import DateStyle, settle_day_first
+from mhrisk.reading.date_order import orders_shown, settle_day_first
+from mhrisk.reading.dates import DateStyle
 from mhrisk.reading.delimited import LINE, TOO_WIDE
 from mhrisk.reading.files import TableFile, open_file
 from mhrisk.reading.numbers import settle_decimal_mark
@@ -40,7 +41,7 @@ ID = Column("participant_id")
 class TableReader:
     def __init__(self, name: str, paths: Sequence[Path], columns: Sequence[Column], settings: TableSettings) -> None:
         self.name, self.settings = name, settings
-        self.report = TableReport(name, [_shown(path, paths) for path in paths])
+        self.report = TableReport(name, [_shown(path, paths) for path in paths], list(paths))
         self._mapped = {header_key(ours): theirs for ours, theirs in settings.columns.items()}
         self._recodes = {header_key(name): recode for name, recode in settings.recode.items()}
         keys = {header_key(header) for column in columns for header in self._headers_for(column)}
@@ -127,14 +128,17 @@ class TableReader:
         )
 
     @cached_property
-    def _day_first(self) -> bool:
-        return settle_day_first(written_dates(self._written(self._files, "date")), ", ".join(self.report.files[:3]))
+    def _orders_shown(self) -> set[bool]:
+        return orders_shown(written_dates(self._written(self._files, "date")))
+
+    def _day_first(self, file: TableFile, shown: str) -> bool:
+        return settle_day_first(written_dates(self._written([file], "date")), shown, lambda: self._orders_shown)
 
     def batches(self) -> Iterator[Rows]:
         """Surveys run only when a cell needs them, so a plain file is read once."""
         self.check_columns()
-        style = DateStyle(lambda: self._day_first, self.settings.date_format)
         for file, shown in zip(self._files, self.report.files, strict=True):
+            style = DateStyle(cache(partial(self._day_first, file, shown)), self.settings.date_format)
             decimal_mark = cache(partial(self._decimal_mark, file))
             for frame in self._frames(file, self.columns):
                 frame = self._without_filler(frame, file)

@@ -15,7 +15,7 @@ from mhrisk.reading.dates import BLANK, INVALID, NO_OFFSET, SPLIT, DateStyle, re
 
 _SPLIT = re.compile(SPLIT, re.DOTALL)
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d{}%H:%M", 19: "%Y-%m-%d{}%H:%M:%S"}
-_EARLIEST, _LATEST = (day_number(day) * DAY for day in (date(1850, 1, 1), date(9999, 12, 31)))
+_EARLIEST, _LATEST = day_number(date(1850, 1, 1)) * DAY, (day_number(date.max) + 1) * DAY - 1
 
 
 @dataclass

@@ -53,25 +53,7 @@ def glucose_signals(plan: StreamPlan) -> Iterator[Signal]:
 def _check_signals(plan: StreamPlan) -> Iterator[Signal]:
     yield from habit_signals("glucose_check", "glucose checks", has_times=plan.has_times)
     if plan.has("feeling"):
-        yield Signal(
-            "glucose_feeling_answered_share",
-            "Share of glucose checks at which the person said how they felt.",
-            "said how they felt at {%} of checks",
-            lambda view: view.groups(view.is_known("feeling")).mean,
-        )
-        for feeling in ("well", "unwell"):
-            yield Signal(
-                f"glucose_{feeling}_share",
-                f"Of the checks at which the person said how they felt, the share at which they felt {feeling}.",
-                f"felt {feeling} at {{%}} of checks",
-                partial(View.level_share, column="feeling", level=feeling),
-            )
-        yield Signal(
-            "glucose_unwell_count",
-            "Number of glucose checks at which the person felt unwell.",
-            "felt unwell at {} checks",
-            lambda view: view.level_count("feeling", "unwell"),
-        )
+        yield from _feeling_signals()
     if plan.has("meal"):
         for meal in ("before", "after"):
             yield Signal(
@@ -86,6 +68,39 @@ def _check_signals(plan: StreamPlan) -> Iterator[Signal]:
                 f"average glucose {{}} mg/dL {meal} meals",
                 partial(meal_mean, meal),
             )
+
+
+def _feeling_signals() -> Iterator[Signal]:
+    """Any other feeling is kept apart, so that a word that training never saw is not taken for "not well"."""
+    yield Signal(
+        "glucose_feeling_answered_share",
+        "Share of glucose checks at which the person said that they felt well or unwell.",
+        "said how they felt at {%} of checks",
+        lambda view: view.groups(_well_or_unwell(view)).mean,
+    )
+    yield Signal(
+        "glucose_unwell_share",
+        "Of the checks at which the person felt well or unwell, the share at which they felt unwell.",
+        "felt unwell at {%} of checks",
+        lambda view: view.groups(view.is_level("feeling", "unwell")).where(_well_or_unwell(view)).mean,
+    )
+    for feeling in ("well", "unwell"):
+        yield Signal(
+            f"glucose_{feeling}_count",
+            f"Number of glucose checks at which the person felt {feeling}.",
+            f"felt {feeling} at {{}} checks",
+            partial(View.level_count, column="feeling", level=feeling),
+        )
+    yield Signal(
+        "glucose_other_feeling_share",
+        "Share of glucose checks with a feeling other than well or unwell, such as stressed.",
+        "gave another feeling at {%} of checks",
+        lambda view: view.groups(view.is_known("feeling") & ~_well_or_unwell(view)).mean,
+    )
+
+
+def _well_or_unwell(view: View) -> Flags:
+    return view.is_level("feeling", "well") | view.is_level("feeling", "unwell")
 
 
 def _checks(view: View) -> View:

@@ -21,15 +21,14 @@ def settle_as_of(streams: Collection[Stream], participants: Participants, inacti
         return None
     days, total = sorted(records_on_day, reverse=True), records_on_day.total()
     most_after_long_gap = max(_SHARE_AFTER_LONG_GAP * total, min(_FEW_ROWS, _FEW_ROWS_SHARE * total))
+    most_after_short_gap = max(_SHARE_AFTER_SHORT_GAP * total, min(_FEW_ROWS, 0.01 * total))
     as_of, later = days[0], 0
     for day, previous in pairwise(days):
         later += records_on_day[day]
         if later > most_after_long_gap:
             break
         # A short gap matters once it is long enough to make everyone inactive.
-        is_short_gap = (
-            day - previous >= min(inactivity_days, _LONG_GAP_DAYS) and later <= _SHARE_AFTER_SHORT_GAP * total
-        )
+        is_short_gap = day - previous >= min(inactivity_days, _LONG_GAP_DAYS) and later <= most_after_short_gap
         if day - previous > _LONG_GAP_DAYS or is_short_gap:
             if _someone_joined(streams, participants, previous, as_of):
                 break
@@ -44,7 +43,8 @@ def _someone_joined(streams: Collection[Stream], participants: Participants, aft
     """Records of someone who enrolled in the gap are a new intake, not strays."""
     enrolled = participants.enrolled
     joined = (enrolled > after) & (enrolled != NEVER)
-    return any((joined & (stream.first_day > after) & (stream.first_day <= until)).any() for stream in streams)
+    soon_after = np.minimum(enrolled + _LONG_GAP_DAYS, until)
+    return any((joined & (stream.first_day > after) & (stream.first_day <= soon_after)).any() for stream in streams)
 
 
 def _set_aside_after(stream: Stream, as_of: int) -> None:

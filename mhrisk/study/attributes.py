@@ -48,6 +48,6 @@ def _read_number(rows: Rows, name: str) -> Floats:
     numbers = rows.numbers(name, rule)
     # Setting the whole row aside would drop the person from the outreach list for one bad cell.
     unreadable = np.isinf(numbers)
-    rows.report.set_aside(rows.file, rows.lines[unreadable & rows.usable], f"{name} is not a number (read as unknown)")
+    rows.forgive(unreadable, f"{name} is not a number")
     numbers[unreadable] = math.nan
     return numbers

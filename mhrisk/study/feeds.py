@@ -8,10 +8,12 @@ from mhrisk.study.streams import Stream
 from mhrisk.study.survey import Study
 
 _USUAL_WEEKS = 8
-# Fewer people than this can all fall silent by chance.
-_FEWEST_PEOPLE = 5
+# Fewer people than this can all fall silent by chance. With no earlier weeks to go by, it takes more.
+_FEWEST_PEOPLE, _FEWEST_WITH_NO_HISTORY = 5, 20
 _FEWEST_EXPECTED = 15
 _STANDARD_DEVIATIONS = 4
+# A week with less than this share of the busiest one's volume is a trickle, and no guide to the usual.
+_TRICKLE = 0.1
 
 
 def check_feeds(study: Study) -> None:
@@ -27,30 +29,30 @@ def feed_problems(study: Study) -> list[str]:
 
 def _problem(study: Study, stream: Stream) -> str | None:
     as_of, limits = study.as_of, study.settings.scoring
-    newest = max((day for day in stream.records_on_day if day <= as_of), default=None)
-    if newest is None:
+    if not (days := sorted(day for day in stream.records_on_day if day <= as_of)):
         stream.report.note("no records, so it is scored as no activity by anyone")
         return None
-    recent_weeks = -(-study.plan.days // 7)
-    # Whole weeks that end on as_of, reaching back to before the stream stopped.
-    weeks = (as_of - newest) // 7 + recent_weeks + _USUAL_WEEKS
+    # Whole weeks that end on as_of, reaching back to before the bulk of the stream stopped.
+    so_far, recent_weeks = np.cumsum([stream.records_on_day[day] for day in days]), -(-study.plan.days // 7)
+    weeks = (as_of - days[np.searchsorted(so_far, 0.9 * so_far[-1])]) // 7 + recent_weeks + _USUAL_WEEKS
     first = as_of + 1 - 7 * weeks
     active, people = _people_active_each_day(stream, first, as_of)
-    if people < _FEWEST_PEOPLE:
-        return None
     enrolled = _people_enrolled_each_day(study, first, as_of)
+    if min(people, enrolled[-study.plan.days :].max()) < _FEWEST_PEOPLE:
+        return None
     weekly_active, weekly_enrolled = (daily.reshape(weeks, 7).sum(axis=1) for daily in (active, enrolled))
-    rates = weekly_active / np.maximum(weekly_enrolled, 1)
-    live = np.flatnonzero(weekly_active)
-    earlier = live[live < weeks - recent_weeks]
-    usual_rate = float(np.median(rates[earlier if len(earlier) else live]))
-    lag = as_of - newest
+    busy = np.flatnonzero(weekly_active > _TRICKLE * weekly_active.max())
+    earlier = busy[busy < weeks - recent_weeks][-_USUAL_WEEKS:]
+    if not len(earlier) and people < _FEWEST_WITH_NO_HISTORY:
+        return None
+    usual_rate = float(np.median((weekly_active / np.maximum(weekly_enrolled, 1))[earlier if len(earlier) else busy]))
+    lag = int(np.argmax(active[::-1] > 0))
     if lag > limits.max_lag_days and usual_rate * enrolled[-lag:].sum() >= _FEWEST_EXPECTED:
         return (
-            f"{stream.name} is stale: its newest record is on {date_of(newest)}, {lag} days before "
+            f"{stream.name} is stale: its newest interaction is on {date_of(as_of - lag)}, {lag} days before "
             f"as_of ({date_of(as_of)}); scoring.max_lag_days allows {limits.max_lag_days}"
         )
-    for week in range(weeks - 1, max(weeks - recent_weeks - 1, live[0]), -1):
+    for week in range(weeks - 1, weeks - 1 - max(study.plan.days // 7, 1), -1):
         expected, found = usual_rate * weekly_enrolled[week], weekly_active[week]
         if found < limits.min_volume * expected and expected - found > _STANDARD_DEVIATIONS * expected**0.5:
             return (
@@ -64,12 +66,13 @@ def _people_active_each_day(stream: Stream, first: int, last: int) -> tuple[Inte
     """People, not rows, so that one sensor or a re-uploaded file does not move the figure."""
     span = last + 1 - first
     active, people = np.zeros(span, dtype=np.int64), 0
-    for records in stream.scan("person", "local"):
+    for records in stream.scan("person", "local", "interaction"):
         person, day = records["person"].astype(np.int64), records["local"] // DAY
-        recent = (day >= first) & (day <= last)
-        person_days = np.unique((person * span + day - first)[recent])
+        counted = (day >= first) & (day <= last) & records["interaction"]
+        person_days = np.sort((person * span + day - first)[counted])
+        person_days = person_days[np.diff(person_days, prepend=-1) > 0]
         active += np.bincount(person_days % span, minlength=span)
-        people += len(np.unique(person_days // span))
+        people += int(np.count_nonzero(np.diff(person_days // span, prepend=-1)))
     return active, people
 
 

@@ -67,10 +67,19 @@ def read_glucose(rows: Rows, unit: str | None, low: Floats, high: Floats) -> Flo
     return glucose
 
 
-def in_wrong_unit(person: Integers, glucose: Floats, low: float) -> Flags:
-    """Marks the people whose readings are all too low to be mg/dL: one meter set to mmol/L among many."""
-    readings = np.bincount(person[glucose != low], minlength=person.max(initial=0) + 1)
-    plausible = np.bincount(person[glucose >= _UNIT_BOUNDARY], minlength=len(readings))
-    with_decimals = np.bincount(person[(glucose % 1 > 0) & (glucose > 2)], minlength=len(readings))
-    wrong: Flags = ((readings >= _ENOUGH_READINGS) | (with_decimals > 0)) & (plausible == 0)
-    return wrong
+def in_wrong_unit(person: Integers, glucose: Floats, low: float, high: float) -> Flags:
+    """Marks the readings that are too low to be mg/dL, of people whose meter is set to mmol/L among many."""
+
+    def of_person(rows: Flags) -> Integers:
+        return np.bincount(person[rows], minlength=person.max(initial=0) + 1)
+
+    small: Flags = (glucose < _UNIT_BOUNDARY) & (glucose != low)
+    if not small.any():
+        return small
+    with_decimals = of_person(small & (glucose > 2) & (glucose % 1 > 0))
+    only_small = of_person((glucose >= _UNIT_BOUNDARY) & (glucose != high)) == 0
+    wrong = (with_decimals >= _ENOUGH_READINGS) | (
+        only_small & ((of_person(small) >= _ENOUGH_READINGS) | (with_decimals > 0))
+    )
+    marked: Flags = small & wrong[person]
+    return marked

@@ -13,9 +13,9 @@ def take(records: Records, rows: Integers | Flags) -> Records:
 
 def in_order_once(records: Records) -> Records:
     """Sorted by person, local date, instant and values, so no sum depends on the order of the user's rows."""
-    if len(records["person"]):
-        order, is_sorted = _by_person_and_instant(records["person"].astype(np.int64), records["instant"])
-        records = records if is_sorted else take(records, _distinct_rows(records, order))
+    instant = np.require(records["instant"], np.int64, ("C", "W"))
+    order, is_sorted = _by_person_and_instant(records["person"].astype(np.int64), instant)
+    records = records if is_sorted else take(records, _distinct_rows(records, order))
     day = records["local"] // DAY
     key = person_day_key(records["person"], day)
     records = records | {"day": day, "key": key}
@@ -26,6 +26,8 @@ def in_order_once(records: Records) -> Records:
 @compiled
 def _by_person_and_instant(person: Integers, instant: Integers) -> tuple[Integers, bool]:
     """The order, and whether the rows are in it already with no ties. Each person's few rows sort within the cache."""
+    if not len(person):
+        return np.empty(0, dtype=np.int64), True
     lowest = person.min()
     stops = np.zeros(person.max() - lowest + 2, dtype=np.int64)
     for row in range(len(person)):

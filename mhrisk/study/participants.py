@@ -10,18 +10,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mhrisk.arrays import NEVER, Integers, date_of
+from mhrisk.arrays import DAY, NEVER, Integers, date_of
 from mhrisk.errors import InputError
 from mhrisk.frames import as_series
 from mhrisk.names import feature_name, header_key
 from mhrisk.plan import FeaturePlan, InputType
 from mhrisk.reading.cells import is_blank
+from mhrisk.reading.dates import BLANK, NO_OFFSET
 from mhrisk.reading.report import TableReport
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import ID, Column, TableReader
-from mhrisk.settings import Settings, is_time_zone
+from mhrisk.reading.timestamps import on_own_clock, read_timestamps
+from mhrisk.settings import Settings
 from mhrisk.study.attributes import BUILT_IN_ATTRIBUTES, BUILT_IN_CATEGORIES, infer_type, read_attribute
+from mhrisk.zones import zone_named
 
 _BIRTH = (
     Column("birth_date", "date", required=False, aliases=("date_of_birth", "dob")),
@@ -75,22 +78,30 @@ def _sortable_date(days: Integers) -> Integers:
     return sortable
 
 
-def read_birth(rows: Rows) -> Integers:
+def _read_birth(rows: Rows, enrolled: Integers) -> Integers:
     """Someone known only by year of birth is taken to be born in the middle of it."""
-    years = rows.checked_numbers("birth_year")
+    years = rows.numbers("birth_year")
     known = (years >= 1850) & (years < 9999)
-    rows.reject(~known & ~np.isnan(years), "birth_year is not a year")
+    rows.forgive(~known & ~np.isnan(years), "birth_year is not a year")
     january = (np.where(known, years, 1970).astype(np.int64) - 1970).astype("datetime64[Y]")
     july = (january.astype("datetime64[M]") + 6).astype("datetime64[D]").astype(np.int64)
-    dates = rows.dates("birth_date", required=False)
-    return np.where((dates == NEVER) & known, july, dates)
+    stamps = read_timestamps(rows.cells.get("birth_date", [None] * len(rows)), rows.date_style)
+    sound = stamps.present & (stamps.written // DAY <= enrolled)
+    rows.forgive(~sound & (stamps.written != BLANK), "birth_date is not a date before enrolment, with its year in full")
+    return np.where(sound, stamps.written // DAY, np.where(known, july, NEVER))
 
 
 def read_zone_names(rows: Rows, default: str | None) -> NDArray[np.object_]:
-    names = rows.apply("timezone", lambda text: default if is_blank(text) else text, object)
-    unknown = {name for name in set(names) if name and not is_time_zone(name)}
-    rows.reject(np.array([name in unknown for name in names], bool), "timezone is not a name such as America/Chicago")
-    return names
+    unknown = rows.apply("timezone", lambda text: not is_blank(text) and not zone_named(text), bool)
+    rows.forgive(unknown, "timezone is not a name such as America/Chicago")
+    return rows.apply("timezone", lambda text: zone_named(text) or default, object)
+
+
+def _own_dates(rows: Rows, name: str, zones: NDArray[np.object_], *, required: bool) -> Integers:
+    stamps = rows.timestamps(name, required=required)
+    has_offset = stamps.offset != NO_OFFSET
+    local = on_own_clock(stamps, *index_zones(zones.tolist()), None)[0] if has_offset.any() else stamps.written
+    return np.where(stamps.present, local // DAY, NEVER)
 
 
 def index_zones(names: list[str | None]) -> tuple[Integers, list[str]]:
@@ -158,11 +169,10 @@ def _attribute_types(reader: TableReader, batches: list[Rows], settings: Setting
 
 def _read_rows(rows: Rows, types: Mapping[str, InputType], default_zone: str | None) -> pl.DataFrame:
     ids, id_of_row = rows.identifiers()
-    enrolled = rows.dates("enrolled_on", required="enrolled_on" in rows.cells)
-    left, born = rows.dates("left_on", required=False), read_birth(rows)
-    rows.reject((left < enrolled) & (enrolled != NEVER), "left_on is before enrolled_on")
-    rows.reject((born > enrolled) & (born != NEVER), "birth_date is after enrolled_on (write the year in full)")
     zones = read_zone_names(rows, default_zone)
+    enrolled = _own_dates(rows, "enrolled_on", zones, required="enrolled_on" in rows.cells)
+    left, born = _own_dates(rows, "left_on", zones, required=False), _read_birth(rows, enrolled)
+    rows.reject((left < enrolled) & (enrolled != NEVER), "left_on is before enrolled_on")
     dates = {"enrolled_on": enrolled, "left_on": left, "birth_date": born}
     columns = [
         pl.Series("participant_id", ids, pl.String).gather(id_of_row),

@@ -16,6 +16,7 @@ from mhrisk.conditions import Condition
 from mhrisk.errors import InputError
 from mhrisk.names import category_name, feature_name, header_key
 from mhrisk.plan import FeaturePlan, StreamPlan
+from mhrisk.reading.cells import is_blank
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.table import Column
 from mhrisk.reading.timestamps import on_own_clock
@@ -45,15 +46,17 @@ BUILT_IN_COLUMNS = {
     ],
 }
 
+_SENT_THING = "(reminder|notification|push|email|sms|nudge|alert)s?"
 _MERELY_SENT = re.compile(
-    r"(reminder|notification|push)s?(_(sent|delivered|shown|displayed|scheduled|failed|ignored))?"
+    rf"(push_)?{_SENT_THING}|(.*_)?{_SENT_THING}(_.*)?_(sent|delivered|shown|displayed|scheduled|failed|ignored)"
 )
 _MEALS = {"before": re.compile(r"(before|pre|fasting).*"), "after": re.compile(r"(after|post).*")}
 
 
 def built_in_level(column: str, text: str) -> str | None:
-    """`Report Shared` is `report_shared`, and `Pre-meal` is `before`."""
-    level = feature_name(category_name(text) or "") or None
+    """`Report Shared` and `ReportShared` are `report_shared`, and `Pre-meal` is `before`."""
+    words = re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z]{2})", " ", text) if column == "kind" else text
+    level = None if is_blank(text) else feature_name(category_name(words) or "") or None
     if column == "meal" and level:
         return next((meal for meal, spelling in _MEALS.items() if spelling.fullmatch(level)), level)
     return level

@@ -33,6 +33,7 @@ from mhrisk.study.stream_rules import (
 )
 
 SLICE_ROWS = 500_000
+_FEWEST_TIMED_SHARE = 0.02
 _PLACE = ("file", "line")
 _LEVELS_THAT_SIGNALS_READ = {"feeling": {"well", "unwell"}, "meal": {"before", "after"}, "kind": {"session"}}
 
@@ -45,7 +46,15 @@ class Stream:
     levels: Levels
     records_on_day: Counter[int]
     first_day: Integers  # of each person's interactions, or NEVER
-    first_timed_day: int  # the first date with a time other than midnight, or NEVER
+    timed_on_day: Counter[int]  # records with a time other than midnight
+
+    def has_times(self, as_of: int) -> bool | None:
+        """Dates saved as midnights are still dates, even beside a stray time. None if there is no record."""
+        records, timed = (
+            sum(rows for day, rows in tally.items() if day <= as_of)
+            for tally in (self.records_on_day, self.timed_on_day)
+        )
+        return timed > _FEWEST_TIMED_SHARE * records if records else None
 
     def ordered(self, people: range) -> Records:
         return in_order_once(self.store.read(people, [name for name in self.store.names if name not in _PLACE]))
@@ -107,7 +116,7 @@ def read_stream(reader: TableReader, plan: FeaturePlan, participants: Participan
     cleaner, matcher = StreamCleaner(name, plan, reader.settings.timezone, unit), IdMatcher(participants, report)
     empty = cleaner.clean(Rows.in_memory(name, {MG_DL: []}), participants, lambda _: np.empty(0, np.int32))
     store = RecordStore(len(participants), empty | {"file": np.empty(0, np.int32), "line": np.empty(0, np.uint32)})
-    stream = Stream(name, report, store, cleaner.levels, Counter(), np.full(len(participants), NEVER), NEVER)
+    stream = Stream(name, report, store, cleaner.levels, Counter(), np.full(len(participants), NEVER), Counter())
     for rows in reader.batches():
         records = cleaner.clean(rows, participants, matcher.match)
         records |= {"file": np.full(len(rows), report.files.index(rows.file), np.int32), "line": rows.lines}
@@ -116,7 +125,7 @@ def read_stream(reader: TableReader, plan: FeaturePlan, participants: Participan
     if stream.records_on_day:
         report.first_date, report.last_date = date_of(min(stream.records_on_day)), date_of(max(stream.records_on_day))
     if name == "glucose" and not unit:
-        _check_each_meter(stream, plan.meter_low)
+        _check_each_meter(stream, plan)
     for column, expected in _LEVELS_THAT_SIGNALS_READ.items():
         if name in BUILT_IN_COLUMNS and cleaner.levels.get(column) and expected.isdisjoint(cleaner.levels[column]):
             report.note(f"no {column} is {' or '.join(sorted(expected))}; map yours with tables.{name}.recode.{column}")
@@ -128,20 +137,20 @@ def _add(stream: Stream, records: Records) -> None:
         return
     day, clock = np.divmod(records["local"], DAY)
     first = int(day.min())
-    counts = np.bincount(day - first)
-    stream.records_on_day.update({first + int(at): int(counts[at]) for at in np.flatnonzero(counts)})
+    for tally, days in ((stream.records_on_day, day), (stream.timed_on_day, day[records["timed"] & (clock != 0)])):
+        counts = np.bincount(days - first)
+        tally.update({first + int(at): int(counts[at]) for at in np.flatnonzero(counts)})
     np.minimum.at(stream.first_day, records["person"], np.where(records["interaction"], day, NEVER))
-    stream.first_timed_day = int(day[records["timed"] & (clock != 0)].min(initial=stream.first_timed_day))
     stream.report.used += len(day)
     stream.store.append(records)
 
 
-def _check_each_meter(stream: Stream, meter_low: float) -> None:
+def _check_each_meter(stream: Stream, plan: FeaturePlan) -> None:
     for records in stream.scan("person", VALUE + MG_DL, *_PLACE):
-        wrong = in_wrong_unit(records["person"], records[VALUE + MG_DL], meter_low)[records["person"]]
+        wrong = in_wrong_unit(records["person"], records[VALUE + MG_DL], plan.meter_low, plan.meter_high)
         if wrong.any():
             row = wrong.argmax()
             raise InputError(
-                f"{stream.report.files[records['file'][row]]} line {records['line'][row]}: all of this participant's "
+                f"{stream.report.files[records['file'][row]]} line {records['line'][row]}: this participant's "
                 f'readings look like mmol/L; put them under {MMOL_L}, or set glucose.unit = "mg/dL" if they are right'
             )

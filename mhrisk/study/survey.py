@@ -54,6 +54,14 @@ class Study:
         except InputError as problem:
             self.problems.append(str(problem))
 
+    def check_not_read(self, *outputs: Path | None) -> None:
+        """Writing over a table, or into a table's folder, would lose data or feed a result back in."""
+        read = {path.resolve() for report in self.reports for path in report.paths}
+        folders = {(self.folder / report.name).resolve() for report in self.reports}
+        for output in filter(None, outputs):
+            if output.resolve() in read or output.resolve().parent in folders:
+                raise InputError(f"{output} is, or would become, part of the study's own tables; write somewhere else")
+
     def raise_problems(self) -> None:
         if self.problems:
             raise InputError("\n".join(self.problems))
@@ -144,13 +152,13 @@ def _settle_dates(study: Study) -> None:
 
 def _settle_stream_plan(study: Study, stream: Stream, remembered: FeaturePlan | None) -> None:
     name, plan = stream.name, study.plan.streams[stream.name]
-    as_of = NEVER - 1 if study.newest_day is None else study.newest_day
-    # An empty built-in stream keeps the signals that it usually has.
-    has_times = stream.first_timed_day <= as_of or (not stream.report.used and name in BUILT_IN_STREAMS)
+    has_times = stream.has_times(NEVER if study.newest_day is None else study.newest_day)
     if remembered:
-        if plan.has_times and stream.report.used and stream.first_timed_day == NEVER:
+        if plan.has_times and has_times is False:
             raise InputError(f"{name}: the model uses times of day, and these timestamps are dates only")
         return
+    # An empty built-in stream keeps the signals that it usually has.
+    has_times = name in BUILT_IN_STREAMS if has_times is None else has_times
     levels = {column: [] if name in BUILT_IN_STREAMS else sorted(stream.levels[column]) for column in plan.categories}
     if crowded := [column for column, found in levels.items() if len(found) > MOST_SIGNAL_LEVELS]:
         raise InputError(

@@ -1,6 +1,7 @@
 """`fit_ensemble`: tune, calibrate on out-of-fold votes, then fit on everyone."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,8 +29,9 @@ from training.journal import NO_JOURNAL, Journal
 from training.summaries import describe_inputs, summarise_numbers
 
 SEARCH_ROWS = 20_000
-# Two parameters need no more people than this, so a large study predicts only some of its folds.
+# Two parameters need no more people than this, so a large study predicts only some folds, from a sample.
 _PEOPLE_TO_CALIBRATE = 10_000
+_ROWS_TO_CALIBRATE_FROM = 300_000
 # A trial stops where one member on four fifths of the people starts to fit noise. The vote averages much of that noise
 # away, and the members see everyone, so they go on for longer.
 _LONGER = 1.5
@@ -79,17 +81,20 @@ def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitte
     given = {name: value for name, value in fixed.items() if name != "num_iterations"}
     data = Binned(matrix, instances.label, inputs, (_BINS_IN_A_SEARCH if settings.trials else {}) | given)
     del matrix
-    trials, chosen, recipes = [], [], [Recipe(given, fixed.get("num_iterations", 100))] * settings.members
+    shape = shape_of(task, instances)
+    # LightGBM's own leaf of 20 rows would leave the folds of a small study with no split.
+    roomy = {"min_data_in_leaf": min(20, max(2, shape.rows_in_draw // 6))}
+    trials, chosen, recipes = [], [], [Recipe(roomy | given, fixed.get("num_iterations", 100))] * settings.members
     if settings.trials:
         trials = _search(task, instances, data, fixed, random, advance)
         chosen = [best_trial(trials, member) for member in range(settings.members)]
-        shape = shape_of(task, instances)
         recipes = [
             Recipe(params_at(trial.point, shape) | given, fixed.get("num_iterations", round(_LONGER * trial.rounds)))
             for trial in chosen
         ]
     seeds = random.integers(2**31, size=settings.members).tolist()
-    rows, votes = _out_of_fold_votes(instances, data, recipes, seeds, fold_of_row(instances, settings.folds, random))
+    fold = fold_of_row(instances, settings.folds, random)
+    rows, votes = _out_of_fold_votes(instances, data, recipes, seeds, fold)
     advance(settings.members)
 
     def fit_member(member: int) -> str:
@@ -99,6 +104,7 @@ def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitte
         return text
 
     members, predicted = in_threads(fit_member, range(settings.members)), instances[rows]
+    _check_splits(members, votes, fold[rows])
     learnt = {
         "calibration": fit_calibration(votes, predicted.label, *map(predicted.people_in_class, (1, 0))),
         "threshold": choose_threshold(votes, predicted.label, settings),
@@ -107,6 +113,16 @@ def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitte
         "demographics_only": fit_baseline(manifest, instances[spread_sample(instances, 10 * SEARCH_ROWS, random)]),
     }
     return Fitted(Model(manifest.model_copy(update=learnt), members), trials, chosen)
+
+
+def _check_splits(members: list[str], votes: Floats, fold: Integers) -> None:
+    """LightGBM would give a constant model without a word. In the folds that would spoil the calibration unseen."""
+    folds_vary = any(np.ptp(votes[fold == index]) for index in np.unique(fold))
+    if not folds_vary or not all(re.search(r"\nsplit_feature=\d", text) for text in members):
+        raise InputError(
+            "a member found no split, so it would give everyone the same score: either no feature varies, "
+            "or model.params are too strict for so few windows (lower min_data_in_leaf, or raise model.trials)"
+        )
 
 
 def _member_text(data: Binned, recipe: Recipe, seed: int) -> str:
@@ -137,11 +153,12 @@ def _out_of_fold_votes(
     folds = int(fold.max()) + 1
     needed = min(folds, -(-_PEOPLE_TO_CALIBRATE * folds // len(instances.people)))
     validation_rows = [np.flatnonzero(fold == index) for index in range(needed)]
+    sample = spread_sample(instances, _ROWS_TO_CALIBRATE_FROM, np.random.default_rng(seeds))
     validation = [data.subset(rows) for rows in validation_rows]
 
     def predict(pair: tuple[int, int]) -> Floats:
         index, member = pair
-        draw = data.undersampled(np.flatnonzero(fold != index), np.random.default_rng([seeds[member], index + 1]))
+        draw = data.undersampled(sample[fold[sample] != index], np.random.default_rng([seeds[member], index + 1]))
         booster = data.booster(draw, recipes[member].params, seeds[member])
         return Validated(booster, validation[index]).predictions_after(recipes[member].rounds)
 

@@ -50,6 +50,8 @@ _NOT_ALLOWED = {
     *FIXED,
     *("boosting", "linear_tree", "sigmoid", "num_class", "seed", "force_row_wise", "device_type", "tree_learner"),
     *("use_missing", "zero_as_missing", "categorical_feature", "early_stopping_round", "bin_construct_sample_cnt"),
+    *("scale_pos_weight", "is_unbalance", "monotone_constraints", "interaction_constraints", "feature_contri"),
+    *("max_bin_by_feature", "cegb_penalty_feature_lazy", "cegb_penalty_feature_coupled"),
     *("num_machines", "machines", "machine_list_filename"),
 }
 
@@ -83,7 +85,9 @@ def user_params(params: Mapping[str, Any]) -> Params:
         checked[main_name[key]] = value
     checked = {name: value for name, value in checked.items() if (name, value) not in _HARMLESS and name != "verbosity"}
     if refused := _NOT_ALLOWED.intersection(checked):
-        raise InputError(f"setting model.params.{min(refused)}: mhrisk sets this itself; remove it")
+        raise InputError(
+            f"setting model.params.{min(refused)}: mhrisk sets this itself, or cannot support it; remove it"
+        )
     rounds = checked.get("num_iterations", 1)
     if type(rounds) is not int or not 1 <= rounds <= 100_000:
         raise InputError("setting model.params.num_iterations: expected a whole number from 1 to 100,000")

@@ -49,6 +49,7 @@ def measure(scored: Scored) -> Figures:
         "instances": len(instances),
         "cases": int(label.sum()),
         "case_participants": instances.people_in_class(1),
+        "control_participants": instances.people_in_class(0),
         "auc": model_auc,
         "auc_ci": interval(model_aucs),
         **threshold_measures(**matrix),

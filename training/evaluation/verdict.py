@@ -4,6 +4,7 @@ from mhrisk.model.model import SIMULATED_WARNING
 from training.evaluation.measures import Figures
 
 NO_BETTER_THAN_CHANCE = "The model is no better than chance on unseen people (the AUC's interval includes 0.5)."
+_FEWEST_TO_JUDGE = 10
 _GRADES = ((0.9, "very well"), (0.8, "well"), (0.7, "moderately well"), (0.6, "weakly"), (0.0, "barely"))
 
 
@@ -14,6 +15,10 @@ def main_set(findings: Figures) -> Figures:
 
 def beats_chance(figures: Figures) -> bool:
     return bool(figures["auc_ci"] and figures["auc_ci"][0] > 0.5)
+
+
+def _smaller_class(figures: Figures) -> int:
+    return int(min(figures["case_participants"], figures["control_participants"]))
 
 
 def _span(interval: list[float] | None, sign: str = "") -> str:
@@ -35,6 +40,8 @@ def verdict(findings: Figures, doubts: list[str]) -> Figures:
 
 def _how_good(figures: Figures) -> str:
     measured = f"AUC {figures['auc']:.3f}, {_span(figures['auc_ci'])}"
+    if _smaller_class(figures) < _FEWEST_TO_JUDGE:
+        return f"There are too few people in a class to judge it (AUC {figures['auc']:.3f})."
     if not beats_chance(figures):
         return f"It cannot be shown to tell cases from controls ({measured}). Do not use it to choose whom to contact."
     grade = next(words for floor, words in _GRADES if figures["auc"] >= floor)
@@ -81,7 +88,7 @@ def _signals_add(figures: Figures, attributes: list[str]) -> str:
 
 def _doubts(findings: Figures, figures: Figures) -> list[str]:
     doubts, calibration, groups = [], figures["calibration"], _shown_groups(figures)
-    if min(figures["case_participants"], figures["participants"] - figures["case_participants"]) < 50:
+    if _smaller_class(figures) < 50:
         doubts.append("The test has fewer than 50 people in a class, so every figure is rough.")
     if figures["auc"] > 0.95:
         doubts.append(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mhrisk.arrays import NEVER, Flags, Integers, person_day_key
+from mhrisk.errors import InputError
 from mhrisk.names import header_key
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import ID, Column, TableReader
@@ -14,8 +15,15 @@ from mhrisk.study.survey import Study
 
 _COLUMNS = [
     ID,
-    Column("starts_on", "date", required=False, aliases=("start", "start_date", "from", "covered_from")),
-    Column("ends_on", "date", required=False, aliases=("end", "end_date", "to", "covered_to", "covered_until")),
+    Column(
+        "starts_on", "date", required=False, aliases=("start", "start_date", "from", "covered_from", "coverage_start")
+    ),
+    Column(
+        "ends_on",
+        "date",
+        required=False,
+        aliases=("end", "end_date", "to", "covered_to", "covered_until", "coverage_end"),
+    ),
     Column("source", required=False),
 ]
 _SOURCES = {
@@ -49,6 +57,12 @@ def read_coverage(study: Study, tables: Collection[str]) -> Coverage | None:
         return None
     reader = TableReader("coverage", paths, _COLUMNS, settings)
     study.reports.append(reader.report)
+    reader.check_columns()
+    if reader.report.ignored_columns and not (reader.has("starts_on") and reader.has("ends_on")):
+        raise InputError(
+            f"{reader.report.files[0]} lacks starts_on or ends_on, and has {', '.join(reader.report.ignored_columns)}; "
+            "map its dates with tables.coverage.columns, or remove the other columns"
+        )
     matcher = IdMatcher(study.participants, reader.report)
     held = {name for table in tables for name in _SOURCES[table]}
     spans: list[Integers] = [np.empty((2, 0), dtype=np.int64)]

@@ -1,5 +1,6 @@
 """Finds the rows of `prescriptions` and `claims` that speak of mental health."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
@@ -7,9 +8,10 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import Flags, date_of
+from mhrisk.arrays import NEVER, Flags, date_of
 from mhrisk.errors import InputError
 from mhrisk.names import header_key
+from mhrisk.reading.cells import is_blank
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import ID, Column, TableReader
@@ -29,6 +31,7 @@ _COLUMNS = {
 }
 _REVERSED = ("reversed", "reversal", "void", "voided", "cancelled", "canceled", "enteredinerror")
 _UNPAID = ("denied", "rejected")
+_UNDATED = -NEVER
 _BARE_NUMBERS = "drug codes (NDC or RxNorm)"
 _MATCH = {"name": pl.String, "evidence": pl.String, "kind": pl.String}
 _SCHEMA = {"person": pl.Int32, "day": pl.Int64, "net": pl.Int64, "claim": pl.String, **_MATCH}
@@ -51,17 +54,24 @@ def read_evidence(study: Study, table: str, lists: CodeLists) -> Evidence | None
     finder, found, days = _Finder(lists), [pl.DataFrame(schema=_SCHEMA)], set[int]()
     default_system = "drug" if table == "prescriptions" else ""
     for rows in reader.batches():
-        day = rows.dates(_COLUMNS[table][1].name)
         codes = rows.text(_COLUMNS[table][2].name)
         rows.reject(codes == "", f"{_COLUMNS[table][2].name} is empty")
-        systems = rows.apply("system", lambda text: canonical_system(text) or default_system, object)
+        systems = rows.apply(
+            "system", lambda text: default_system if is_blank(text) else canonical_system(text), object
+        )
         rows.reject(systems == "", "system is empty")
         person = matcher.match(rows)
         rows.skip(rows.apply("status", lambda text: header_key(text) in _UNPAID, bool), "denied or rejected")
-        net = np.where(_is_reversal(rows), -1, 1)
-        columns = {"person": person, "day": day, "net": net, "claim": rows.text("claim_id").tolist()}
-        frame = pl.DataFrame(columns | {"system": systems.tolist(), "code": codes.tolist()}).filter(rows.usable)
-        found.append(finder.matches(frame).select(*_SCHEMA))
+        # A row with no real date is set aside, but its person can no longer pass for a control.
+        matched, day = rows.usable.copy(), rows.dates(_COLUMNS[table][1].name)
+        net, claim = (
+            np.where(_is_reversal(rows), -1, 1),
+            rows.apply("claim_id", lambda text: "" if is_blank(text) else text, object),
+        )
+        columns = {"person": person, "day": np.where(rows.usable, day, _UNDATED), "net": net, "claim": claim.tolist()}
+        frame = pl.DataFrame(columns | {"system": systems.tolist(), "code": codes.tolist()}).filter(matched)
+        evidence = pl.when(day=_UNDATED).then(pl.lit("unclear")).otherwise("evidence").alias("evidence")
+        found.append(finder.matches(frame).with_columns(evidence).select(*_SCHEMA))
         rows.skip(net < 0, "reversed")
         report.used += int(rows.usable.sum())
         days.update(np.unique(day[rows.usable]).tolist())
@@ -70,7 +80,7 @@ def read_evidence(study: Study, table: str, lists: CodeLists) -> Evidence | None
     if days:
         report.first_date, report.last_date = date_of(min(days)), date_of(max(days))
     finder.check_systems(study, reader)
-    return Evidence(_not_reversed(pl.concat(found)), matcher.seen, max(days, default=None))
+    return Evidence(_not_reversed(pl.concat(found).unique()), matcher.seen, max(days, default=None))
 
 
 def _is_reversal(rows: Rows) -> Flags:
@@ -96,11 +106,21 @@ class _Finder:
 
     def _look_up_once(self, system: str, code: str) -> tuple[str, Match | None]:
         """The system that the code is really in, and what it says."""
-        if system != "drug" or any(map(str.isalpha, code)):
-            return system, self._lists.match(system, code)
+        if system in ("drug", "rxnorm", "ndc") and any(map(str.isalpha, code)):
+            return "drug", self._lists.match("drug", code)
+        if system != "drug":
+            return system, self._match_any(system, code)
         # An RxNorm id has at most seven digits; an NDC has ten or eleven, less any zeros that a spreadsheet ate.
-        system = "rxnorm" if len(code) <= 7 and self._lists.covers("rxnorm") else "ndc"
-        return system if self._lists.covers(system) else _BARE_NUMBERS, self._lists.match(system, code)
+        system = "rxnorm" if len(code.removesuffix(".0")) <= 7 and self._lists.covers("rxnorm") else "ndc"
+        return system if self._lists.covers(system) else _BARE_NUMBERS, self._match_any(system, code)
+
+    def _match_any(self, system: str, cell: str) -> Match | None:
+        """A cell may hold several codes, and pandas writes 90834 as 90834.0."""
+        codes = re.split(r"\s*(?:[;|]|,(?!\d\d?$))\s*", cell)
+        matches = (
+            self._lists.match(system, code) or self._lists.match(system, code.removesuffix(".0")) for code in codes
+        )
+        return min(filter(None, matches), key=lambda match: match.evidence != "case", default=None)
 
     def matches(self, rows: pl.DataFrame) -> pl.DataFrame:
         found = []

@@ -42,15 +42,15 @@ def truth_from_file(study: Study, paths: Sequence[Path], *, is_own_table: bool) 
     case_from, last_day = np.full(people, NEVER), np.full(people, -NEVER)
     np.minimum.at(case_from, person[label == 1], np.minimum(day[label == 1], UNDATED))
     np.maximum.at(last_day, person, day)
-    observed = last_day > -NEVER
+    observed, is_dated = last_day > -NEVER, bool((day != NEVER).any())
     rule = f"a {score} of {settings.cutoff:g} or more" if score else "a label of 1"
     return GroundTruth(
         definition=f"From a table of labels: a case has {rule}. People absent from it are left out.",
         verdicts=Verdicts(case_from, case_from, observed),
         evidence=pl.Series("evidence", np.where(observed, reader.report.files[0], "not in the labels")),
         followed_until=last_day,
-        is_dated=reader.has("date"),
-        assessments=Assessments(person, day, label) if reader.has("date") else None,
+        is_dated=is_dated,
+        assessments=Assessments(person, day, label) if is_dated else None,
     )
 
 

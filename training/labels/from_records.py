@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import NEVER, Flags, Integers
+from mhrisk.arrays import NEVER, Flags, Integers, day_number
 from mhrisk.errors import InputError
 from mhrisk.settings import LabelSettings
 from mhrisk.study.survey import Study
@@ -39,7 +39,10 @@ def truth_from_records(study: Study) -> GroundTruth | None:
     observed = np.ones(len(everyone), dtype=bool)
     if coverage:
         enrolled = np.where(participants.enrolled == NEVER, -NEVER, participants.enrolled)
-        observed = coverage.overlaps(everyone, enrolled, np.minimum(participants.left, study.newest_day or NEVER))
+        as_of = study.settings.windows.as_of
+        observed = coverage.overlaps(
+            everyone, enrolled, np.minimum(participants.left, day_number(as_of) if as_of else NEVER)
+        )
     elif "prescriptions" not in tables and tables["claims"].has_rows.mean() < 0.5:
         study.reports[-1].note(
             "most participants have no claim and count as controls; a coverage table says who is known"
@@ -62,7 +65,7 @@ def truth_from_records(study: Study) -> GroundTruth | None:
 
 
 def _with_unclear_medicines_as_cases(evidence: Evidence) -> Evidence:
-    papers_rule = pl.when(kind="medicine").then(pl.lit("case")).otherwise("evidence")
+    papers_rule = pl.when(pl.col("day") > -NEVER, kind="medicine").then(pl.lit("case")).otherwise("evidence")
     return replace(evidence, rows=evidence.rows.with_columns(evidence=papers_rule))
 
 
