@@ -37,6 +37,7 @@ def _ours(readings: pd.DataFrame) -> np.ndarray:
         "local": time,
         "instant": time,
         "interaction": yes,
+        "timed": yes,
         VALUE + "v": readings["glucose_mg_dl"].to_numpy(),
     }
     ordered, never = in_order_once(records), np.full(people, NEVER)

@@ -13,6 +13,7 @@ from benchmarks.reference import MEMBERS, TREES, Bench
 _BATCH = 2000
 # The peers' time per row does not fall with the size of the batch, so they get a shorter one.
 _PEER_BATCH = 100
+_RUN = 40
 _PEER = "LightGBM `pred_contrib`"
 
 
@@ -35,14 +36,14 @@ def _rows(bench: Bench, leaves: int) -> Iterator[Row]:
         model.run(matrix[:9], scale="log_odds").contributions, theirs(slice(9))[:, :-1], atol=1e-9
     )
     with on_core(0):
-        # Ten rows one after another, as a service would: taking turns row by row would empty the cache for both.
+        # Rows one after another, as a service would: taking turns row by row would empty the cache for both.
         alone, alone_in_pandas, peer_alone = median_seconds(
             [
-                lambda n: [model.run(matrix[row : row + 1]) for row in range(10 * n, 10 * n + 10)],
-                lambda n: [model.predict(frame[row : row + 1]) for row in range(10 * n, 10 * n + 10)],
-                lambda n: [theirs(slice(row, row + 1)) for row in range(10 * n, 10 * n + 10)],
+                lambda n: [model.run(matrix[row : row + 1]) for row in range(_RUN * n, _RUN * (n + 1))],
+                lambda n: [model.predict(frame[row : row + 1]) for row in range(_RUN * n, _RUN * (n + 1))],
+                lambda n: [theirs(slice(row, row + 1)) for row in range(_RUN * n, _RUN * (n + 1))],
             ],
-            rounds=9 if leaves == 31 else 3,
+            rounds=5 if leaves == 31 else 1,
         )
         peer_rows = _PEER_BATCH * 31 // leaves
         batch, batch_in_pandas, peer_batch = median_seconds(
@@ -56,8 +57,8 @@ def _rows(bench: Bench, leaves: int) -> Iterator[Row]:
         xgboost = _xgboost_seconds(bench, leaves, matrix[: 2 * peer_rows])
     size, peer_batch = f"{leaves} leaves", peer_batch / peer_rows
     if leaves == 31:
-        yield Row("Score and SHAP, one row", alone / 10, _PEER, peer_alone / 10, 20)
-        yield Row("The same through `load_model().predict`", alone_in_pandas / 10, _PEER, peer_alone / 10)
+        yield Row("Score and SHAP, one row", alone / _RUN, _PEER, peer_alone / _RUN, 20)
+        yield Row("The same through `load_model().predict`", alone_in_pandas / _RUN, _PEER, peer_alone / _RUN)
     yield Row(f"Score and SHAP, a row of a batch, {size}", batch / _BATCH, _PEER, peer_batch, 60)
     yield Row("The same through `load_model().predict`", batch_in_pandas / _BATCH, _PEER, peer_batch, 60)
     yield Row("The same", batch / _BATCH, *xgboost, 15)

@@ -1,8 +1,7 @@
 """Margins and exact TreeSHAP values by Gauss-Legendre quadrature. docs/explanations.md derives the formulas.
 
 Each lane is one row at one quadrature point: eight rows at a point for a batch, or one row at eight points.
-Within a tree or a bundle of trees, edge 0 leads to the roots, and split i owns
-edges 2i + 1 (left) and 2i + 2 (right).
+Splits are numbered from 1 within their bundle; number 0 stands for "no such split".
 """
 
 from typing import Any
@@ -15,6 +14,10 @@ from mhrisk.trees.lanes import LANES, if_at_most, load, store
 
 # LightGBM drops values this small from a row before it predicts.
 _ZERO = float(np.float32(1e-35))
+# The runs of lanes that each split of a bundle has to work in. S is written after C has been used, so they share one.
+RUNS = 5
+_D, _R, _W, C_LEFT, C_RIGHT = range(RUNS)
+_S = C_LEFT
 
 
 @compiled
@@ -44,7 +47,7 @@ def _prepare(rows: Floats, first: int, points: int, tests: Table, goes_left: Fla
 
 @inlined
 def _add_leaf_value(splits: Table, first: int, count: int, seen: Floats, reached: Floats, margin: Any) -> Any:
-    """Adds zeros and one leaf's value, so the sum is LightGBM's to the last bit."""
+    """Adds zeros and one leaf's value, so the sum is LightGBM's to the last bit. Split i has runs 2i + 1 and 2i + 2."""
     store(reached, 0, 1.0)
     for index in range(count):
         split = splits[np.uint64(first + index)]
@@ -58,38 +61,37 @@ def _add_leaf_value(splits: Table, first: int, count: int, seen: Floats, reached
 
 
 @inlined
-def _add_shap(
-    paths: Table, first: int, count: int, seen: Floats, t: Any, weight: Any, edges: Floats, shap: Floats
-) -> None:
-    """`edges` holds two runs for each edge: C (later H), and g = (o - z) / a, which is negative once off the path."""
-    u = 1.0 - t
-    g_off = -1.0 / u
-    store(edges, 0, weight)
-    store(edges, 1, 0.0)
+def _decide(paths: Table, first: int, count: int, seen: Floats, work: Floats) -> None:
+    """Sets each split's d, whose sign says which way the row went. It is 0 once the row has left this feature's path."""
+    store(work, _D, 1.0)
     for index in range(count):
         split = paths[np.uint64(first + index)]
-        value, threshold = load(seen, split["test"]), split["threshold"]
-        g_before = load(edges, 2 * split["previous"] + 1)
-        # C / a', where 1 / a' follows from g' with no division.
-        scaled = load(edges, 2 * split["edge"]) * if_at_most(
-            0.0, g_before, 1.0 + g_before * u, g_off * split["minus_inverse_z"]
-        )
-        t_on = if_at_most(0.0, g_before, t, 0.0)
-        t_left = if_at_most(value, threshold, t_on, 0.0)
-        z_taken = if_at_most(value, threshold, split["left_z"], split["right_z"])
-        g_taken = if_at_most(0.0, g_before, (1.0 - z_taken) / (z_taken * u + t), g_off)
-        store(edges, 4 * index + 2, scaled * (u * split["left_z"] + t_left))
-        store(edges, 4 * index + 3, if_at_most(value, threshold, g_taken, g_off))
-        store(edges, 4 * index + 4, scaled * (u * split["right_z"] + (t_on - t_left)))
-        store(edges, 4 * index + 5, if_at_most(value, threshold, g_off, g_taken))
+        taken = if_at_most(load(seen, split["test"]), split["threshold"], 1.0 - split["share"], -split["share"])
+        on_path = load(work, RUNS * split["previous"] + _D) * split["previous_side"]
+        store(work, RUNS * (index + 1) + _D, if_at_most(on_path, 0.0, 0.0, taken))
+
+
+@inlined
+def _add_shap(paths: Table, first: int, count: int, t: Any, weight: Any, work: Floats, shap: Floats) -> None:
+    u = 1.0 - t
+    store(work, C_LEFT, weight)
+    for index in range(count):
+        split, own = paths[np.uint64(first + index)], RUNS * (index + 1)
+        c, inverse = load(work, split["c"]), 1.0 / (u * split["z"] + t)
+        d = load(work, own + _D) * inverse
+        r = split["share"] + d * t
+        c_left = c * r
+        store(work, own + _R, r)
+        store(work, own + _W, c * d * (inverse * split["z"]))
+        store(work, own + C_LEFT, c_left)
+        store(work, own + C_RIGHT, c - c_left)
+    store(work, _S, 0.0)
     for index in range(count - 1, -1, -1):
-        split = paths[np.uint64(first + index)]
-        g_before = load(edges, 2 * split["previous"] + 1)
-        left = load(edges, 4 * index + 2) * split["left_factor"]
-        right = load(edges, 4 * index + 4) * split["right_factor"]
-        store(edges, 2 * split["edge"], left + right)
-        gain = left * (load(edges, 4 * index + 3) - g_before) + right * (load(edges, 4 * index + 5) - g_before)
-        store(shap, split["feature"], load(shap, split["feature"]) + gain)
+        split, own = paths[np.uint64(first + index)], RUNS * (index + 1)
+        right = load(work, RUNS * split["right"] + _S) + split["right_value"]
+        difference = load(work, RUNS * split["left"] + _S) + split["left_value"] - right
+        store(work, own + _S, right + load(work, own + _R) * difference)
+        store(shap, split["feature"], load(shap, split["feature"]) + load(work, own + _W) * difference)
 
 
 @compiled
@@ -114,7 +116,7 @@ def run_forest(
     """
     features = shap.shape[2]
     seen, sums, total = _aligned(len(tests)), _aligned(features), _aligned(1)
-    edges = _aligned(4 * bundles["splits"].max() + 2)
+    work = _aligned(RUNS * (bundles["splits"].max() + 1))
     for first_row in range(0, len(rows), LANES // points):
         _prepare(rows, first_row, points, tests, goes_left, seen)
         for group in range(len(first_tree) - 1):
@@ -122,12 +124,13 @@ def run_forest(
             sums[:] = 0
             margin = load(total, 0)
             for index in range(first_tree[group], first_tree[group + 1]):
-                margin = _add_leaf_value(splits, trees[index]["first"], trees[index]["splits"], seen, edges, margin)
+                margin = _add_leaf_value(splits, trees[index]["first"], trees[index]["splits"], seen, work, margin)
             for index in range(first_bundle[group], first_bundle[group + 1] if features else 0):
                 first, count = bundles[index]["first"], bundles[index]["splits"]
                 passes = (bundles[index]["points"] + points - 1) // points
+                _decide(paths, first, count, seen, work)
                 for rule in range(passes * (passes - 1) // 2, passes * (passes + 1) // 2):
-                    _add_shap(paths, first, count, seen, load(rules, 2 * rule), load(rules, 2 * rule + 1), edges, sums)
+                    _add_shap(paths, first, count, load(rules, 2 * rule), load(rules, 2 * rule + 1), work, sums)
             store(total, 0, margin)
             for row in range(first_row, min(first_row + LANES // points, len(rows))):
                 lane = (row - first_row) * points

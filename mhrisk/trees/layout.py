@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mhrisk.arrays import Flags, Floats, Integers, Table
+from mhrisk.trees.kernel import C_LEFT, RUNS
 from mhrisk.trees.lightgbm_text import Test, Tree
 
 _IF_MISSING = {"left": -np.inf, "right": np.nan, "zero": 0.0}
@@ -14,7 +15,7 @@ _ANY_TEST = Test(0, "zero")
 _SMALLEST_COVER = 1e-9
 # A split waits for its parent, so one tree alone leaves the processor idle. A bundle interleaves several trees level
 # by level, and is about as large as fits in the first-level cache.
-_BUNDLE_SPLITS = 200
+_BUNDLE_SPLITS = 120
 
 
 class Layout(NamedTuple):
@@ -53,11 +54,11 @@ def lay_out(groups: list[list[Tree]]) -> Layout:
     child_split = np.where(is_leaf, 0, first[:, None] + child)
     child_leaf = np.where(is_leaf, (first + tree_of_split)[:, None] + ~child, 0)
     cover = np.where(is_leaf, leaf_cover[child_leaf], split_cover[child_split])
-    share = np.clip(cover / split_cover[:, None], _SMALLEST_COVER, 1)
+    share = np.clip(cover / split_cover[:, None], _SMALLEST_COVER, 1 - _SMALLEST_COVER)
     edge = np.full(len(child), -1)
     edge[child_split[~is_leaf]] = np.flatnonzero(~is_leaf)
     previous, z_before, distinct, depth = _walk_to_roots(edge, feature, share.ravel())
-    value, factor = (np.where(is_leaf, leaf_value[child_leaf], inner) for inner in (0.0, 1.0))
+    value = np.where(is_leaf, leaf_value[child_leaf], 0.0)
 
     place_in_tree = np.arange(len(child)) - first
     splits = _table(
@@ -65,7 +66,7 @@ def lay_out(groups: list[list[Tree]]) -> Layout:
         left_value=value[:, 0],
         right_value=value[:, 1],
         test=test,
-        edge=_renumbered(edge, place_in_tree),
+        edge=np.where(edge < 0, 0, 2 * place_in_tree[edge // 2] + edge % 2 + 1),
     )
 
     has_splits = [bool(tree.tests) for group in groups for tree in group]
@@ -74,25 +75,24 @@ def lay_out(groups: list[list[Tree]]) -> Layout:
     bundle_of_tree, bundles, first_bundle = _bundle(first_tree, points, counts)
     bundle = bundle_of_tree[tree_of_split]
     order = np.lexsort((depth, bundle))
-    place_in_bundle = np.argsort(order) - bundles["first"][bundle]
+    number = np.argsort(order) - bundles["first"][bundle] + 1
+    left, right = np.where(is_leaf, 0, number[child_split]).T
     paths = _table(
         threshold=threshold,
-        minus_inverse_z=-1 / z_before,
-        left_z=share[:, 0] * z_before,
-        right_z=share[:, 1] * z_before,
-        left_factor=factor[:, 0],
-        right_factor=factor[:, 1],
+        share=share[:, 0],
+        z=z_before,
+        left_value=value[:, 0],
+        right_value=value[:, 1],
+        previous_side=np.where((previous >= 0) & (previous % 2 == 1), -1.0, 1.0),
         test=test,
         feature=feature,
-        edge=_renumbered(edge, place_in_bundle),
-        previous=_renumbered(previous, place_in_bundle),
+        previous=np.where(previous < 0, 0, number[previous // 2]),
+        c=np.where(edge < 0, 0, RUNS * number[edge // 2] + edge % 2) + C_LEFT,
+        left=left,
+        right=right,
     )
     runs = _table(first=firsts, splits=counts)
     return Layout(tests, goes_left, splits, runs, first_tree, paths[order], bundles, first_bundle)
-
-
-def _renumbered(edges: Integers, place: Integers) -> Integers:
-    return np.where(edges < 0, 0, 2 * place[edges // 2] + edges % 2 + 1)
 
 
 def _bundle(first_tree: Integers, points: Integers, splits: Integers) -> tuple[Integers, Table, Integers]:
