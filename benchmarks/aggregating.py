@@ -56,7 +56,7 @@ def run(bench: Bench) -> Iterator[Row]:
     readings = readings.drop_duplicates(ignore_index=True).astype(
         {"glucose_mg_dl": float, "timestamp": "datetime64[us]"}
     )
-    readings["participant_id"] = pd.factorize(readings["participant_id"], sort=True)[0]
+    readings["participant_id"] = pd.factorize(readings["participant_id"], sort=True)[0].astype(np.int32)
     found = _ours(readings)
     np.testing.assert_allclose(found[found[:, 0] > 0], aggregate(readings).sort_index().to_numpy(), atol=1e-6)
     work = f"Five statistics over windows, {len(readings) / 1e6:.1f} million readings in memory"

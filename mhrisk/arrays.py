@@ -29,7 +29,9 @@ def date_of(day: int | np.integer[Any]) -> date:
 
 def person_day_key(person: Integers, day: Integers) -> Integers:
     """One number that sorts by participant, then by date."""
-    return (person.astype(np.int64) << 32) + day
+    key: Integers = np.left_shift(person, 32, dtype=np.int64)
+    key += day
+    return key
 
 
 def ranges(starts: Integers, counts: Integers) -> Integers:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhrisk.arrays import NEVER, Flags, Integers, person_day_key, ranges
+from mhrisk.compiled import compiled
 from mhrisk.study.participants import Participants
 from mhrisk.study.stream_rules import Records
 
@@ -59,15 +60,28 @@ def windows_ending_on(participants: Participants, person: Integers, end: Integer
     return Windows(person[allowed][rows], end[allowed][rows], days)
 
 
+@compiled
+def count_below(keys: Integers, limits: Integers) -> Integers:
+    """`searchsorted` for limits that mostly rise: one walk through the keys beats a cold binary search for each."""
+    counts, place = np.empty(len(limits), dtype=np.int64), 0
+    for index in range(len(limits)):
+        while place < len(keys) and keys[place] < limits[index]:
+            place += 1
+        while place > 0 and keys[place - 1] >= limits[index]:
+            place -= 1
+        counts[index] = place
+    return counts
+
+
 def latest_interaction(windows: Windows, streams: Iterable[Records]) -> Integers:
     """The date of each window's latest interaction up to its end, or -NEVER. Records are as `in_order_once` gives."""
     latest = np.full(len(windows), -NEVER)
     ends = person_day_key(windows.person, windows.end)
     for records in streams:
-        keys = records["key"][records["interaction"]]
+        keys = records["key"] if records["interaction"].all() else records["key"][records["interaction"]]
         if len(keys):
             # Keys of one person differ by days; another person's key is further off than any date.
-            before = np.searchsorted(keys, ends, side="right") - 1
+            before = count_below(keys, ends + 1) - 1
             found = np.where(before >= 0, windows.end - (ends - keys[before]), -NEVER)
             latest = np.maximum(latest, found)
     return latest

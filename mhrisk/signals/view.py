@@ -10,28 +10,34 @@ from numpy.typing import NDArray
 from mhrisk.arrays import DAY, HOUR, Flags, Floats, Integers, person_day_key, ranges
 from mhrisk.signals.groups import Groups
 from mhrisk.study.stream_rules import CATEGORY, VALUE, Levels, Records
-from mhrisk.windows import Windows
+from mhrisk.windows import Windows, count_below
 
 Result = TypeVar("Result")
 
 
-def _offsets(counts: Integers | Flags) -> Integers:
+def _offsets(counts: Integers) -> Integers:
     offsets = np.zeros(len(counts) + 1, dtype=np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
 
 
 class View:
-    def __init__(self, windows: Windows, records: Records, levels: Levels, rows: Integers, offsets: Integers) -> None:
+    def __init__(
+        self, windows: Windows, records: Records, levels: Levels, rows: Integers | slice, offsets: Integers
+    ) -> None:
         self.windows, self.offsets = windows, offsets
         self._records, self._levels, self._rows = records, levels, rows
         self._remembered: dict[object, Any] = {}
 
     @classmethod
     def of(cls, windows: Windows, records: Records, levels: Levels) -> Self:
-        first = np.searchsorted(records["key"], person_day_key(windows.person, windows.start))
-        counts = np.searchsorted(records["key"], person_day_key(windows.person, windows.end), side="right") - first
-        return cls(windows, records, levels, ranges(first, counts), _offsets(counts))
+        first = count_below(records["key"], person_day_key(windows.person, windows.start))
+        counts = count_below(records["key"], person_day_key(windows.person, windows.end + 1)) - first
+        offsets = _offsets(counts)
+        # Regular windows usually hold one unbroken run of the records, which then need no copy.
+        is_one_run = len(first) and (first - first[0] == offsets[:-1]).all()
+        rows = slice(first[0], first[0] + offsets[-1]) if is_one_run else ranges(first, counts)
+        return cls(windows, records, levels, rows, offsets)
 
     def remember(self, key: object, make: Callable[[], Result]) -> Result:
         """Shares work between signals."""
@@ -47,7 +53,9 @@ class View:
     def only(self, rows: Flags) -> "View":
         if rows.all():
             return self
-        return View(self.windows, self._records, self._levels, self._rows[rows], _offsets(rows)[self.offsets])
+        chosen = np.flatnonzero(rows)
+        kept = chosen + self._rows.start if isinstance(self._rows, slice) else self._rows[chosen]
+        return View(self.windows, self._records, self._levels, kept, count_below(chosen, self.offsets))
 
     def column(self, name: str) -> NDArray[Any]:
         return self.remember(name, lambda: self._records[name][self._rows])
@@ -119,7 +127,7 @@ class View:
 
     @cached_property
     def _day_offsets(self) -> Integers:
-        return np.searchsorted(self._day_starts, self.offsets)
+        return count_below(self._day_starts, self.offsets)
 
     def over_days(self, per_day: Floats | Integers | Flags) -> Groups:
         """One value for each group of `by_day`, grouped by window."""

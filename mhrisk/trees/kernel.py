@@ -62,7 +62,7 @@ def _add_leaf_value(splits: Table, first: int, count: int, seen: Floats, reached
 
 @inlined
 def _decide(paths: Table, first: int, count: int, seen: Floats, work: Floats) -> None:
-    """Sets each split's d, whose sign says which way the row went. It is 0 once the row has left this feature's path."""
+    """Sets each split's d, whose sign says which way the row went. It is 0 once off this feature's path."""
     store(work, _D, 1.0)
     for index in range(count):
         split = paths[np.uint64(first + index)]
