@@ -12,10 +12,12 @@ from mhrisk.model.model import Model, load_model
 from mhrisk.settings import ModelSettings
 from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import open_study
-from training.ensemble.fitting import Task, fit_ensemble, raw_matrix
+from training.ensemble.fitting import fit_ensemble
 from training.instances import Instances, build_cohort
 from training.labels.ground_truth import read_ground_truth
+from training.preparing import raw_matrix
 from training.simulation import simulate_study
+from training.task import Task
 
 FEATURES, MEMBERS, TREES = 83, 10, 200
 
@@ -39,7 +41,7 @@ class Bench:
         study = open_study(self.study(participants, parquet=True, offset=offset))
         features = features_of(study.plan)
         instances = build_cohort(study, read_ground_truth(study), features, meter_users_only=True).instances
-        return Task(study.plan, features, ModelSettings()), instances.relabelled(instances.label)
+        return Task(study.plan, features, ModelSettings()), instances.labelled()
 
     @cached_property
     def training(self) -> tuple[Task, Instances]:

@@ -11,9 +11,10 @@ from benchmarks.harness import Row
 from benchmarks.peers.plain_tuning import tuned_member
 from benchmarks.reference import Bench
 from mhrisk.settings import ModelSettings
-from training.ensemble.fitting import fit_ensemble, raw_matrix, shape_of
+from training.ensemble.fitting import fit_ensemble, shape_of
 from training.evaluation.auc import auc
 from training.evaluation.scored import score_instances
+from training.preparing import raw_matrix
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -24,7 +25,13 @@ def run(bench: Bench) -> Iterator[Row]:
     model = fit_ensemble(task, instances, bench.seed).model
     ours = time.perf_counter() - started
     categories = [place for place, feature in enumerate(task.features) if feature.type == "category"]
-    data = raw_matrix(model.encoder, instances), instances.label, instances.group, categories, shape_of(task, instances)
+    data = (
+        raw_matrix(model.encoder, instances),
+        instances.label,
+        instances.group,
+        categories,
+        shape_of(task, instances, len(task.features)),
+    )
     with warnings.catch_warnings(action="ignore"):
         started = time.perf_counter()
         members = [

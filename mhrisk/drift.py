@@ -12,7 +12,7 @@ from mhrisk.atomic import atomic_folder
 from mhrisk.errors import InputError
 from mhrisk.features import study_features, study_windows
 from mhrisk.model.inputs import UNSEEN
-from mhrisk.model.manifest import Summary
+from mhrisk.model.manifest_parts import Summary
 from mhrisk.model.model import Model
 from mhrisk.pages import render_page
 from mhrisk.study.feeds import feed_problems
@@ -25,12 +25,12 @@ _OWN_NAMES = frozenset({"drift.json", "drift.html", ".DS_Store"})
 
 def measure_drift(model: Model, study: Study, limit: float) -> dict[str, Any]:
     manifest, windows = model.manifest, study_windows(study).latest()
-    if study.plan.anchor != "enrolment":
+    if study.plan.counts_back:
         windows = windows[windows.end == study.as_of]
     summaries = [*(manifest.summaries[name] for name in model.encoder.names), manifest.score_summary]
     is_category = [*(entry.type == "category" for entry in manifest.inputs), False]
     counts: list[Any] = [0] * len(summaries)
-    for part in study_features(study, windows, model.features):
+    for part in study_features(study, windows, model.inputs):
         raw = model.encoder.raw(part.columns.__getitem__, len(part.windows))[part.status == 0]
         for place, values in enumerate([*raw.T, model.run(raw, scale=None).risk_score]):
             counts[place] += _histogram(values, summaries[place], is_category=is_category[place])

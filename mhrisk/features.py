@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from mhrisk.arrays import Integers
+from mhrisk.arrays import NEVER, Integers
 from mhrisk.frames import as_dates, as_series
 from mhrisk.parallel import streamed
 from mhrisk.plan import FeaturePlan
@@ -20,7 +20,15 @@ from mhrisk.study.store import BLOCK, slices_of_people
 from mhrisk.study.stream_rules import Levels, Records
 from mhrisk.study.streams import SLICE_ROWS
 from mhrisk.study.survey import Study
-from mhrisk.windows import WINDOW_STATUSES, Windows, latest_interaction, regular_windows, window_status
+from mhrisk.study.waves import wave_dates
+from mhrisk.windows import (
+    WINDOW_STATUSES,
+    Windows,
+    latest_interaction,
+    regular_windows,
+    window_status,
+    windows_ending_on,
+)
 
 # A window's features take about as much memory as this many records.
 _ROWS_PER_WINDOW = 15
@@ -58,25 +66,45 @@ def compute_features(
     windows: Windows,
 ) -> WindowFeatures:
     """Records are as `in_order_once` gives them."""
-    views = {name: View.of(windows, records, levels) for name, (records, levels) in streams.items()}
-    columns = {
-        feature.name: feature.signal.compute(views[feature.stream])
-        if feature.signal and feature.stream
-        else participants.attribute(feature.name, windows.person, windows.end)
-        for feature in features
-    }
+    earlier = max((feature.signal.earlier_windows for feature in features if feature.signal), default=0)
+    spanned, runs = windows.with_earlier(earlier)
+    views = {name: View.of(spanned, records, levels) for name, (records, levels) in streams.items()}
+    latest = latest_interaction(spanned, (records for records, _ in streams.values()))
+    # A window of waves reaches back past the first one, and so past enrolment.
+    enrolled = np.full_like(participants.enrolled, -NEVER) if plan.anchor == "waves" else participants.enrolled
+    own = runs[:, -1] if earlier else slice(None)
+    # An earlier window says what is usual only if it could have held records, and did.
+    unusable = ((spanned.start < enrolled[spanned.person]) | (latest < spanned.start))[runs]
+    unusable[:, -1] = False
+
+    def column(feature: Feature) -> NDArray[Any]:
+        if not (feature.signal and feature.stream):
+            return participants.attribute(feature.name, windows.person, windows.end, plan.plausible)
+        signal, view = feature.signal, views[feature.stream]
+        values = view.remember(signal.compute, lambda: signal.compute(view))
+        if not signal.over_moments:
+            return values[own]
+        run = slice(earlier - signal.earlier_windows, None)
+        return signal.over_moments(
+            np.where(unusable[:, run], np.nan, values[runs[:, run]]) if values.ndim == 1 else values[own]
+        )
+
+    columns = {feature.name: column(feature) for feature in features}
     for view in views.values():
         view.forget()
-    latest = latest_interaction(windows, (records for records, _ in streams.values()))
     return WindowFeatures(
-        windows, window_status(windows, participants.enrolled, latest, plan.inactivity_days), latest, columns
+        windows, window_status(windows, enrolled, latest[own], plan.inactivity_days), latest[own], columns
     )
 
 
 def study_windows(study: Study) -> Windows:
-    """The study's regular windows. With no labels at hand, `anchor = "label"` counts back from `as_of`."""
-    plan = study.plan
-    return regular_windows(study.participants, plan.days, study.as_of, from_enrolment=plan.anchor == "enrolment")
+    """With no labels at hand, `anchor = "label"` counts back from `as_of`."""
+    plan, participants = study.plan, study.participants
+    for name, stream in plan.streams.items():
+        if stream.waves:
+            _, ends = wave_dates(study.streams[name], stream.waves, study.as_of)
+            return windows_ending_on(participants, np.arange(len(participants)), ends, plan.days, study.as_of)
+    return regular_windows(participants, plan.days, study.as_of, from_enrolment=plan.anchor == "enrolment")
 
 
 def study_features(
@@ -84,7 +112,9 @@ def study_features(
 ) -> Iterator[WindowFeatures]:
     """A slice of the participants at a time, so memory does not grow with the study. There is always one slice."""
     features = features_of(study.plan) if features is None else features
-    cost = _ROWS_PER_WINDOW * np.bincount(windows.person // BLOCK, minlength=-(-len(study.participants) // BLOCK))
+    cost = max(_ROWS_PER_WINDOW, len(features) // 7) * np.bincount(
+        windows.person // BLOCK, minlength=-(-len(study.participants) // BLOCK)
+    )
     cost += sum(stream.store.rows_of_block for stream in study.streams.values())
 
     def compute(people: range) -> WindowFeatures:

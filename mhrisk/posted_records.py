@@ -63,7 +63,7 @@ def inputs_from_records(model: Model, people: Sequence[Person]) -> tuple[Floats,
     )
     windows = Windows(np.arange(len(people)), days("window_end"), plan.days)
     streams = {name: _clean(plan, name, people, participants) for name in plan.streams}
-    features = compute_features(plan, model.features, participants, streams, windows)
+    features = compute_features(plan, model.inputs, participants, streams, windows)
     status = np.where(participants.left < windows.end, STATUSES.index(LEFT), features.status)
     return model.encoder.raw(features.columns.__getitem__, len(people)), status
 

@@ -47,7 +47,8 @@ Names = Annotated[list[str], BeforeValidator(_listed)]
 Conditions = Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeValidator(_listed)]
 Day = Annotated[date, BeforeValidator(_not_a_number), Field(strict=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
-Days = Annotated[int, Field(ge=1, le=3660)]
+Days = Annotated[int, Field(ge=1, le=36600)]
+Range = Annotated[list[float], Field(min_length=2, max_length=2)]
 Recodes = dict[str, dict[str, str | int]]
 
 
@@ -58,7 +59,7 @@ class Section(BaseModel):
 class WindowSettings(Section):
     days: Days = 28
     inactivity_days: Days = 30
-    anchor: Literal["calendar", "enrolment", "label"] = "calendar"
+    anchor: Literal["calendar", "enrolment", "label", "waves"] = "calendar"
     as_of: Day | None = None
 
 
@@ -83,10 +84,39 @@ class TableSettings(ReadingSettings):
     recode: Recodes = {}
 
 
+class ActivitySettings(Section):
+    kind: str
+    minutes: str
+    intensities: str | None = None
+
+
 class StreamSettings(Section):
     values: Names = []
     categories: Names = []
     active_if: Conditions = []
+    activity: ActivitySettings | None = None
+
+
+class FeatureSettings(Section):
+    change: bool = False
+    earlier_windows: Annotated[int, Field(ge=0, le=24)] = 3
+    evolution: bool = False
+    moments: Annotated[int, Field(ge=2, le=12)] = 3
+    use_last_wave: bool = False
+
+
+class CleaningSettings(Section):
+    min_upload_days: Annotated[int, Field(ge=0)] = 0
+    required_attributes: Names = []
+    constant: Names = []
+    constant_days: Days = 10
+    plausible: dict[str, Range] = {}
+
+
+class CompareSettings(Section):
+    rule: Conditions = []
+    rule_occasions: Annotated[int, Field(ge=1)] = 2
+    ablation_neighbours: Annotated[list[Annotated[int, Field(ge=2, le=200)]], Field(min_length=1)] = [5, 15, 31]
 
 
 class GlucoseSettings(Section):
@@ -96,6 +126,7 @@ class GlucoseSettings(Section):
 
 
 class LabelSettings(Section):
+    classes: Names = []
     score: str | None = None
     cutoff: float | None = None
     timing: Literal["ever", "known", "new"] | None = None
@@ -122,6 +153,9 @@ class ModelSettings(Section):
     folds: Annotated[int, Field(ge=2, le=10)] = 5
     params: dict[str, bool | int | float | str] = {}
     exclude: Names = []
+    imputation: Literal["none", "mean", "knn"] = "none"
+    imputation_anchors: Names = []
+    neighbours: Annotated[int, Field(ge=2, le=200)] = 10
     threshold: Share | None = None
     target_sensitivity: Share | None = None
     share_flagged: Share | None = None
@@ -156,7 +190,10 @@ class Settings(Section):
     tables: dict[str, TableSettings] = {}
     streams: dict[str, StreamSettings] = {}
     glucose: GlucoseSettings = GlucoseSettings()
+    features: FeatureSettings = FeatureSettings()
+    cleaning: CleaningSettings = CleaningSettings()
     labels: LabelSettings = LabelSettings()
+    compare: CompareSettings = CompareSettings()
     model: ModelSettings = ModelSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     scoring: ScoringSettings = ScoringSettings()

@@ -39,6 +39,17 @@ class Windows:
     def of_people(self, people: range) -> Self:
         return self[slice(*np.searchsorted(self.person, [people.start, people.stop]))]
 
+    def with_earlier(self, count: int) -> tuple[Self, Integers]:
+        """These and the `count` before each, once each; and for each of these, the places of its run, itself last."""
+        if not count:
+            return self, np.arange(len(self))[:, None]
+        person, end = (
+            np.repeat(self.person, count + 1),
+            (self.end[:, None] - self.days * np.arange(count, -1, -1)).ravel(),
+        )
+        _, first, places = np.unique(person_day_key(person, end), return_index=True, return_inverse=True)
+        return type(self)(person[first], end[first], self.days), places.reshape(-1, count + 1)
+
     def latest(self, count: int = 1) -> Self:
         """Each person's last `count` windows."""
         later_person = np.append(self.person[count:], np.full(min(count, len(self)), -1))

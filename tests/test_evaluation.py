@@ -31,7 +31,9 @@ def scored(label, score, person=None, end=None, baseline=None, **columns):
     rows = np.arange(len(label))
     windows = Windows(rows if person is None else person, rows * 0 if end is None else end, 28)
     instances = Instances(columns, rows, windows, np.asarray(label, float))
-    return Scored(instances, score, score, score >= 0.5, score if baseline is None else baseline)
+    return Scored(
+        instances, score, score, score >= 0.5, score if baseline is None else baseline, np.empty((len(label), 0))
+    )
 
 
 def sample(seed, rows=200, digits=2):

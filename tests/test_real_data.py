@@ -72,3 +72,19 @@ def test_default_training_then_serving(name, floor, tmp_path):
     with serving(tmp_path / "model", tmp_path) as server:
         (answer,) = predictions(server, windows=windows_of(table_from("features", study, folder=tmp_path)[:1]))
     assert answer["base_value"] + sum(answer["contributions"].values()) == pytest.approx(answer["risk_score"])
+
+
+@pytest.mark.slow
+def test_framinghams_waves_with_the_documented_study_toml(tmp_path):
+    study = tmp_path / "study"
+    study.mkdir()
+    for name in ("participants.csv", "exams.csv"):
+        (study / name).symlink_to(shared("studies/framingham") / name)
+    (study / "study.toml").write_text(
+        re.findall(r"```toml\n(.*?)```", (ROOT / "docs/over-time.md").read_text(), re.DOTALL)[-1]
+    )
+    labels = ("--labels", shared("studies/framingham/outcomes/hypertension.csv"))
+    run("train", study, "--out", tmp_path / "model", *labels, *QUICK)
+    # The third examination's own blood pressure would give nearly 1.
+    assert 0.75 < json.loads((tmp_path / "model/metrics.json").read_text())["test_sets"]["held_out"]["auc"] < 0.93
+    assert table_from("score", tmp_path / "model", study, folder=tmp_path)["risk_score"].null_count() == 0

@@ -66,7 +66,7 @@ def _windows(study: Study, truth: GroundTruth | None) -> Iterator[str]:
     yield f"  {people:,} of {len(study.participants):,} people have an eligible window"
     if truth:
         label = window_labels(study, truth, truth.verdicts, windows, timing_of(study))[status == 0]
-        yield f"  eligible windows by label: {(label == 1).sum():,} cases, {(label == 0).sum():,} controls"
+        yield f"  eligible windows by label: {(label >= 1).sum():,} cases, {(label == 0).sum():,} controls"
     # Old data may end raggedly and still be good to train on, so this is no problem until it is scored.
     yield from (f"  scoring would stop: {problem}" for problem in feed_problems(study))
 
@@ -76,6 +76,7 @@ def describe_labels(truth: GroundTruth) -> Iterator[str]:
     cases, controls = (label == 1).sum(), (label == 0).sum()
     yield f"labels: {cases:,} cases, {controls:,} controls, {len(label) - cases - controls:,} unclear or unknown"
     yield f"  {truth.definition}"
+    yield from (f"  {np.sum(truth.class_of_person == at):>7,} people: {name}" for at, name in enumerate(truth.classes))
     for row in truth.counts.head(10).iter_rows(named=True):
         yield f"  {row['participants']:>7,} people: {row['name']} ({row['evidence']})"
     if len(truth.counts) > 10:

@@ -8,7 +8,6 @@ from mhrisk.model.model import Model
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import Study
-from training.ensemble.fitting import raw_matrix
 from training.evaluation.findings import as_json, gather
 from training.evaluation.importance import explain_sample
 from training.evaluation.measures import Figures
@@ -16,6 +15,7 @@ from training.evaluation.scored import score_instances
 from training.evaluation.verdict import verdict
 from training.instances import Instances, build_cohort
 from training.labels.verdict import GroundTruth
+from training.preparing import raw_matrix
 from training.report.page import render_report
 from training.train import cohort_fingerprint
 
@@ -31,14 +31,17 @@ def use_models_label_rules(model: Model, study: Study) -> None:
     inherited = {
         key: value for key, value in remembered.items() if key not in {*own.model_fields_set, "score", "cutoff"}
     }
+    inherited |= {"classes": model.manifest.classes} if model.manifest.classes else {}
     study.settings = study.settings.model_copy(update={"labels": own.model_copy(update=inherited)})
 
 
 def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress: Progress = SILENT) -> Figures:
     check_replaceable(out, _OWN_NAMES)
+    if list(truth.classes) != model.manifest.classes:
+        raise InputError(f"the labels' classes are not the model's ({', '.join(model.manifest.classes) or '1 and 0'})")
     names = {*model.encoder.names, *model.manifest.plan.attributes}
     cohort = build_cohort(study, truth, features_of(study.plan, names), meter_users_only=False, progress=progress)
-    instances = cohort.instances.relabelled(cohort.instances.label)
+    instances = cohort.instances.labelled()
     if not instances.smallest_class:
         raise InputError("the labels have only one class among eligible windows, so there is nothing to measure")
     is_same = cohort_fingerprint(study, model.manifest.plan) == model.manifest.cohort_fingerprint

@@ -15,6 +15,7 @@ from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import Feature
 from mhrisk.study.survey import Study
 from mhrisk.windows import INACTIVE, NO_DATA, NOT_ENROLLED, WINDOW_STATUSES, Windows
+from training.cleaning import cleaning_steps
 from training.labels.ground_truth import labelled_windows, timing_of, window_labels
 from training.labels.verdict import GroundTruth
 
@@ -32,20 +33,28 @@ class Instances:
     _columns: Columns
     _rows: Integers
     windows: Windows
-    label: Floats
+    outcome: Floats  # a class's index
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, rows: Flags | Integers) -> Self:
-        return type(self)(self._columns, self._rows[rows], self.windows[rows], self.label[rows])
+        return type(self)(self._columns, self._rows[rows], self.windows[rows], self.outcome[rows])
 
     def column(self, name: str) -> NDArray[Any]:
         return self._columns[name][self._rows]
 
-    def relabelled(self, label: Floats) -> Self:
-        """Without the rows whose label is NaN."""
-        return replace(self, label=label)[~np.isnan(label)]
+    @cached_property
+    def label(self) -> Floats:
+        """1 for any class but the first."""
+        return np.minimum(self.outcome, 1)
+
+    def relabelled(self, outcome: Floats) -> Self:
+        """Without the rows where it is NaN."""
+        return replace(self, outcome=outcome)[~np.isnan(outcome)]
+
+    def labelled(self) -> Self:
+        return self.relabelled(self.outcome)
 
     def of(self, people: Integers) -> Self:
         return self[np.isin(self.windows.person, people)]
@@ -66,7 +75,7 @@ class Instances:
     def class_of_person(self) -> Integers:
         """Someone who is a case in any window counts as a case."""
         classes = np.zeros(len(self.people), dtype=np.int64)
-        np.maximum.at(classes, self.group, self.label.astype(np.int64))
+        np.maximum.at(classes, self.group, self.outcome.astype(np.int64))
         return classes
 
     def people_in_class(self, label: int) -> int:
@@ -100,7 +109,10 @@ def build_cohort(
     used_meter = np.ones(len(windows), dtype=bool)
     if meter_users_only and "glucose" in study.streams:
         used_meter = study.streams["glucose"].first_day[windows.person] <= study.as_of
-    wanted = used_meter & ~(np.isnan(label) & np.isnan(by_claims))
+    cleaning = [(words, passes[windows.person]) for words, passes in cleaning_steps(study)]
+    wanted = np.logical_and.reduce(
+        [used_meter, ~(np.isnan(label) & np.isnan(by_claims)), *(passes for _, passes in cleaning)]
+    )
     # Pages that are never written cost nothing, so room for every wanted window beats joining parts.
     columns = {f.name: np.empty(wanted.sum(), object if f.type == "category" else np.float64) for f in features}
     status, done, kept = np.empty(len(windows), dtype=np.uint8), 0, 0
@@ -114,6 +126,7 @@ def build_cohort(
             done, kept = rows.stop, kept + count
             advance(len(part.windows))
     steps = [("Never used the meter", used_meter)] if meter_users_only and "glucose" in study.streams else []
+    steps += cleaning
     steps += [(words, status != WINDOW_STATUSES.index(name)) for name, words in _LEFT_OUT.items()]
     funnel = _funnel(len(study.participants), windows, [*steps, ("Label unclear or unknown", wanted)])
     if not kept:

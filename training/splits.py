@@ -31,7 +31,7 @@ class Split:
 
 def split_cohort(study: Study, truth: GroundTruth, cohort: Cohort, random: np.random.Generator) -> Split:
     settings = study.settings.evaluation
-    split = Split(cohort.instances.relabelled(cohort.instances.label))
+    split = Split(cohort.instances.labelled())
     most_people = settings.max_share * len(split.train.people)
     if truth.has_claims is not None:
         _claims_set(split, cohort, truth, settings, random)

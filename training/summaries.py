@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhrisk.arrays import Floats
-from mhrisk.model.manifest import Input, Summary
+from mhrisk.model.manifest_parts import Input, Summary
 from mhrisk.signals.catalogue import Feature
 from training.instances import Instances
 

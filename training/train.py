@@ -17,7 +17,7 @@ from mhrisk.plan import FeaturePlan
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import Feature, features_of
 from mhrisk.study.survey import Study
-from training.ensemble.fitting import Fitted, Task, fit_ensemble
+from training.ensemble.fitting import Fitted, fit_ensemble
 from training.ensemble.recipe import user_params
 from training.evaluation.findings import as_json, gather
 from training.evaluation.importance import explain_sample
@@ -32,6 +32,7 @@ from training.labels.verdict import GroundTruth
 from training.leaks import giveaways, identifiers
 from training.report.page import render_report
 from training.splits import Split, split_cohort
+from training.task import Task
 
 FEWEST_PEOPLE_IN_A_CLASS = 10
 _REMEMBERED: dict[str, Any] = {
@@ -39,7 +40,19 @@ _REMEMBERED: dict[str, Any] = {
     "participants": True,
     "streams": True,
     "glucose": {"meter_low", "meter_high"},
-    "labels": {"timing", "gap_days", "horizon_days", "unclear", "min_fills", "min_diagnoses", "score", "cutoff"},
+    "labels": {
+        "timing",
+        "gap_days",
+        "horizon_days",
+        "unclear",
+        "min_fills",
+        "min_diagnoses",
+        "score",
+        "cutoff",
+        "classes",
+    },
+    "features": True,
+    "cleaning": True,
     "model": True,
     "evaluation": True,
 }
@@ -51,13 +64,15 @@ def train(study: Study, truth: GroundTruth, out: Path, seed: int = 0, progress: 
     with journal_beside(out) as journal:
         if len(journal):
             progress.say("Resuming an interrupted run: work that still fits the data and the settings is kept")
-        return _train(study, truth, replace(define_task(study), journal=journal), out, seed, progress)
+        return _train(
+            study, truth, replace(define_task(study), classes=truth.classes, journal=journal), out, seed, progress
+        )
 
 
 def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, progress: Progress) -> Figures:
     cohort = build_cohort(study, truth, features_of(study.plan), meter_users_only=True, progress=progress)
     split = split_cohort(study, truth, cohort, np.random.default_rng([seed, 1]))
-    check_classes(split.train)
+    check_classes(split.train, truth.classes)
     with progress.stage("Tuning and fitting", task.steps) as advance:
         fitted = fit_ensemble(task, split.train, seed, advance)
     tests = {name: (score_instances(fitted.model, test), split.methods[name]) for name, test in split.tests.items()}
@@ -112,7 +127,13 @@ def _without(features: Sequence[Feature], patterns: Sequence[str]) -> list[Featu
     return kept
 
 
-def check_classes(instances: Instances) -> None:
+def check_classes(instances: Instances, names: Sequence[str] = ()) -> None:
+    for index, name in enumerate(names):
+        if (people := len(instances[instances.outcome == index].people)) < FEWEST_PEOPLE_IN_A_CLASS:
+            raise InputError(
+                f"too few people to train on: the class {name} has {people}, and needs {FEWEST_PEOPLE_IN_A_CLASS}; "
+                "merge it with another through tables.labels.recode"
+            )
     cases, controls = instances.people_in_class(1), instances.people_in_class(0)
     counts = f"{cases:,} cases and {controls:,} controls have an eligible window"
     if not cases or not controls:

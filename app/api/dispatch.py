@@ -19,7 +19,8 @@ from app.api.metrics import Metrics
 from app.api.problems import overloaded
 from app.api.served import Job, Served
 from app.api.settings import ServiceSettings
-from mhrisk.model.model import Predictions, Scale
+from mhrisk.model.model import Scale
+from mhrisk.model.predictions import Predictions
 
 SMALL_BODY_BYTES = 64 * 1024
 SMALL_JOB_ROWS = 16

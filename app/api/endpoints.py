@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from app.api.bodies import check_count, listed, parse_json, validated
 from app.api.problems import fault, invalid
@@ -13,7 +14,7 @@ from app.api.schemas import Options, Participant, PredictRequest, RecordsRequest
 from app.api.served import Job, Served, name_faults
 from app.api.settings import ServiceSettings
 from mhrisk.errors import InputError
-from mhrisk.model.model import Predictions
+from mhrisk.model.predictions import Predictions, Scores
 from mhrisk.posted_records import Person, RecordError, inputs_from_records
 from mhrisk.settings import BUILT_IN_STREAMS
 from mhrisk.study.attributes import BUILT_IN_ATTRIBUTES
@@ -83,28 +84,34 @@ def _person(served: Served, posted: Participant, index: int) -> Person:
     )
 
 
+def _explained(scores: Scores, row: int, names: NDArray[np.object_], top_k: int | None) -> dict[str, Any]:
+    order = (-np.abs(scores.contributions[row])).argsort(kind="stable")
+    values, shown = scores.contributions[row][order].tolist(), len(names) if top_k is None else min(top_k, len(names))
+    return {
+        "risk_score": scores.risk_score.item(row),
+        "probability": scores.probability.item(row),
+        "base_value": scores.base_value,
+        "contributions": dict(zip(names[order[:shown]].tolist(), values, strict=False)),
+        "remainder": sum(values[shown:], 0.0),
+    }
+
+
 def _answer(served: Served, ids: Sequence[str | None], options: Options, predictions: Predictions) -> bytes:
-    names, answers = served.names, []
-    shown = len(names) if options.top_k is None else min(options.top_k, len(names))
-    scores = (column.tolist() for column in (predictions.risk_score, predictions.probability, predictions.flagged))
-    for row, (status, risk_score, probability, flagged) in enumerate(
-        zip(predictions.status.tolist(), *scores, strict=True)
-    ):
+    answers, predicted = [], predictions.predicted_class.tolist() if predictions.classes else []
+    for row, status in enumerate(predictions.status.tolist()):
         answer: dict[str, Any] = {"id": ids[row], "status": STATUSES[status]}
         if status:
             answer |= _UNSCORED
         else:
-            order = (-np.abs(predictions.contributions[row])).argsort(kind="stable")
-            values = predictions.contributions[row][order].tolist()
+            answer |= _explained(predictions, row, served.features, options.top_k)
             answer |= {
-                "risk_score": risk_score,
-                "probability": probability,
-                "flagged": flagged,
-                "base_value": predictions.base_value,
-                "contributions": dict(zip(names[order[:shown]].tolist(), values, strict=False)),
-                "remainder": sum(values[shown:], 0.0),
-                "imputed": names[predictions.imputed[row]].tolist(),
+                "flagged": predictions.flagged.item(row),
+                "imputed": served.names[predictions.imputed[row]].tolist(),
             }
+        if predictions.classes:
+            classes = () if status else predictions.classes.items()
+            answer["predicted_class"] = predicted[row]
+            answer["classes"] = {name: _explained(each, row, served.features, options.top_k) for name, each in classes}
         # One at a time, since the encoder holds the GIL.
         answers.append(orjson.Fragment(orjson.dumps(answer)))
     model = served.model

@@ -7,7 +7,7 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
 from app.api.served import Job
-from mhrisk.model.model import Predictions
+from mhrisk.model.predictions import Predictions
 from mhrisk.windows import STATUSES
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"

@@ -71,6 +71,16 @@ class RecordsRequest(Options):
     participants: list[Participant] = Field(fail_fast=True)
 
 
+class ClassPrediction(BaseModel):
+    """One class against the rest. The classes' probabilities sum to 1."""
+
+    risk_score: float
+    probability: float
+    base_value: float
+    contributions: dict[str, float]
+    remainder: float
+
+
 class Prediction(BaseModel):
     """Scores are null, and there are no contributions, unless the status is `eligible`."""
 
@@ -82,7 +92,12 @@ class Prediction(BaseModel):
     base_value: float | None
     contributions: dict[str, float] = Field(description="SHAP values, largest in size first.")
     remainder: float | None = Field(description="The sum of the contributions that `top_k` left out.")
-    imputed: list[str] = Field(description="Inputs whose null or category training never saw.")
+    imputed: list[str] = Field(description="Inputs whose null or category training never saw, or that were filled.")
+    predicted_class: str | None = Field(None, description="The most probable class; only with more than two classes.")
+    classes: dict[str, ClassPrediction] = Field(
+        default_factory=dict,
+        description="Only with more than two. The scores above are then of any class but the first.",
+    )
 
 
 class PredictResponse(BaseModel):
@@ -106,6 +121,10 @@ class ModelInfo(BaseModel):
     window_days: int
     history_days: int = Field(description="How many dates, up to `window_end`, raw records must cover.")
     inputs: list[ModelInput]
+    derived_features: list[ModelInput] = Field(
+        description="Columns that the model makes, which have contributions too."
+    )
+    classes: list[str] = Field(description="Empty unless there are more than two.")
     attributes: list[str] = Field(description="The attributes that `/predict/records` needs.")
     streams: dict[str, list[str]] = Field(description="The streams that it needs, and the keys of their records.")
     example: PredictRequest = Field(description="A valid body for `/predict`, made of training medians.")

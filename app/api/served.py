@@ -20,6 +20,7 @@ class Served:
     def __init__(self, model: Model) -> None:
         self.model, manifest = model, model.manifest
         self.names = np.array(model.encoder.names, dtype=object)
+        self.features = np.array(model.preparation.names, dtype=object)
         self.attributes = [name for name in manifest.plan.attributes if name not in manifest.plan.audit_only]
         self.streams = {stream: record_columns(manifest.plan, stream) for stream in manifest.plan.streams}
         self.known_names = {*self.names, *self.streams, *(key for keys in self.streams.values() for key in keys)}
@@ -35,6 +36,8 @@ class Served:
                 "window_days": manifest.plan.days,
                 "history_days": manifest.plan.history_days,
                 "inputs": [entry.model_dump() for entry in manifest.inputs],
+                "derived_features": [entry.model_dump() for entry in manifest.features[len(manifest.inputs) :]],
+                "classes": manifest.classes,
                 "attributes": self.attributes,
                 "streams": self.streams,
                 "example": {"windows": [{"id": "example", "features": model.example()}]},

@@ -15,7 +15,7 @@ from app.api.problems import fault, invalid
 from app.api.schemas import Posted, Text
 from app.api.served import Job, Served, name_faults
 from app.api.settings import ServiceSettings
-from mhrisk.model.model import Predictions
+from mhrisk.model.predictions import Predictions
 from mhrisk.windows import ELIGIBLE, STATUSES
 
 OUTPUTS = {
@@ -26,8 +26,8 @@ OUTPUTS = {
     "base_value": "FP64",
     "contributions": "FP64",
     "imputed": "BOOL",
+    "class_probabilities": "FP64",
 }
-_BY_INPUT = ("contributions", "imputed")
 _NUMBERS = {"FP64": "<f8", "FP32": "<f4", "INT64": "<i8", "INT32": "<i4"}
 # The protocol has no null, so NaN stands for it.
 Element = Annotated[float, Field(allow_inf_nan=True)] | Text | None
@@ -86,9 +86,12 @@ class InferenceResponse(BaseModel):
 
 
 def output_metadata(served: Served, windows: int = -1) -> list[dict[str, Any]]:
+    classes = len(served.model.manifest.classes)
+    widths = {"contributions": len(served.features), "imputed": len(served.names), "class_probabilities": classes}
     return [
-        {"name": name, "datatype": datatype, "shape": [windows, len(served.names)] if name in _BY_INPUT else [windows]}
+        {"name": name, "datatype": datatype, "shape": [windows, widths[name]] if name in widths else [windows]}
         for name, datatype in OUTPUTS.items()
+        if widths.get(name) != 0
     ]
 
 
@@ -111,8 +114,9 @@ def prepare_tensors(
         raise invalid(fault(("inputs",), "two tensors have the same name"))
     if scale not in ("score", "log_odds"):
         raise invalid(fault(("parameters", "scale"), 'expected "score" or "log_odds"'))
-    if not set(wanted).issubset(OUTPUTS):
-        raise invalid(fault(("outputs",), f"expected names among {', '.join(OUTPUTS)}"))
+    outputs = [tensor["name"] for tensor in output_metadata(served)]
+    if not set(wanted).issubset(outputs):
+        raise invalid(fault(("outputs",), f"expected names among {', '.join(outputs)}"))
     windows, binary = request.inputs[0].shape[0], memoryview(body)[len(body) if json_bytes is None else json_bytes :]
     check_count(windows, settings.max_windows, "windows")
     columns = {}
@@ -127,7 +131,7 @@ def prepare_tensors(
         raise invalid(fault(("inputs", names.index("status")), f"expected {', '.join(STATUSES)}"))
     status = np.array([*map(STATUSES.index, statuses)], dtype=np.int64)
     job = Job(served, encoder.raw(columns.__getitem__, windows), status, "log_odds" if scale == "log_odds" else "score")
-    return job, partial(_answer, served, settings.model_name, request.id, wanted or [*OUTPUTS])
+    return job, partial(_answer, served, settings.model_name, request.id, wanted or outputs)
 
 
 class _Unfit(Exception):
@@ -168,6 +172,7 @@ def _column(tensor: InputTensor, values: list[Any], windows: int, *, is_text: bo
 def _answer(served: Served, name: str, request_id: str | None, wanted: list[str], predictions: Predictions) -> bytes:
     # NaN is written as null.
     data = vars(predictions) | {"base_value": np.where(predictions.status == 0, predictions.base_value, np.nan)}
+    data["class_probabilities"] = predictions.class_probabilities
     data = {output: data[output].ravel() for output in OUTPUTS}
     data["status"] = [STATUSES[status] for status in predictions.status]
     metadata = {tensor["name"]: tensor for tensor in output_metadata(served, len(predictions.status))}

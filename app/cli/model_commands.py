@@ -1,5 +1,6 @@
 """Commands that train a model or apply one to a study."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +8,7 @@ from typer import Exit, Option, echo
 
 from app.cli.console import console, tell_what_was_read
 from app.cli.options import LabelsFile, ModelFolder, OutFile, OutFolder, Overrides, Seed, StudyFolder
+from mhrisk.errors import InputError
 
 if TYPE_CHECKING:
     from mhrisk.model.model import Model
@@ -36,6 +38,8 @@ def _print_findings(findings: dict[str, Any], out: Path) -> None:
         interval = "{:.3f} to {:.3f}".format(*figures["auc_ci"])
         flatters = "" if figures["unseen"] else "; it flatters, as the model was trained on these people"
         echo(f"{name}: AUC {figures['auc']:.3f} ({interval}) on {figures['participants']:,} people{flatters}")
+        for of_class, own in figures.get("classes", {}).items():
+            echo(f"  {of_class} against the rest: AUC {own['auc']:.3f}")
     verdict = findings["verdict"]
     echo("\n".join([verdict["how_good"], verdict["signals_add"], *(f"- {doubt}" for doubt in verdict["distrust"])]))
     echo(f"Model {findings['model_version']}; the report is {out / 'report.html'}")
@@ -45,19 +49,30 @@ def train(
     folder: StudyFolder,
     out: Annotated[Path, Option(metavar="MODEL", help="A new folder, or an earlier model's.")],
     labels: LabelsFile = None,
+    outcomes: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Trains MODEL/NAME for each table of labels in it.")
+    ] = None,
     seed: Seed = 0,
     overrides: Overrides = None,
 ) -> None:
     """Tune, fit and evaluate the ensemble, and write a model folder."""
     from mhrisk.model.folder import check_model_destination
     from training.labels.ground_truth import read_ground_truth
+    from training.outcomes import outcome_files
     from training.train import train
 
-    check_model_destination(out)
+    if labels and outcomes:
+        raise InputError("give --labels or --outcomes, not both")
+    jobs = {out / name: path for name, path in outcome_files(outcomes).items()} if outcomes else {out: labels}
+    for destination in jobs:
+        check_model_destination(destination)
     study = _open_study(folder, overrides)
-    truth = read_ground_truth(study, labels)
-    tell_what_was_read(study.reports)
-    _print_findings(train(study, truth, out, seed, console), out)
+    # Each outcome's report shows its own labels table, and all are read before any long work starts.
+    studies = [replace(study, reports=list(study.reports)) for _ in jobs]
+    truths = [read_ground_truth(own, path) for own, path in zip(studies, jobs.values(), strict=True)]
+    for destination, own, truth in zip(jobs, studies, truths, strict=True):
+        tell_what_was_read(own.reports)
+        _print_findings(train(own, truth, destination, seed, console), destination)
 
 
 def evaluate(
@@ -85,6 +100,7 @@ def compare(
     labels: LabelsFile = None,
     only: Annotated[str | None, Option(metavar="NAMES", help="Candidates, separated by commas. Default: all.")] = None,
     repeats: Annotated[int, Option(min=1, max=100, help="Repeat with other folds.")] = 1,
+    ablation: Annotated[bool, Option("--ablation", help="Also run the ablation of the evolution features.")] = False,
     seed: Seed = 0,
     overrides: Overrides = None,
 ) -> None:
@@ -97,7 +113,7 @@ def compare(
     study = _open_study(folder, overrides)
     truth = read_ground_truth(study, labels)
     tell_what_was_read(study.reports)
-    comparison = compare(study, truth, only.split(",") if only else None, repeats, seed, console)
+    comparison = compare(study, truth, only.split(",") if only else None, repeats, seed, console, ablation=ablation)
     echo("\n".join(describe(comparison)))
     if out:
         write_comparison(comparison, out)

@@ -42,7 +42,7 @@ def write_model_folder(folder: Path, manifest: Manifest, members: Sequence[str],
 def read_model_folder(folder: Path) -> tuple[Manifest, list[str]]:
     manifest = read_manifest(folder)
     members = []
-    for name, expected in sorted(manifest.checksums.items()):
+    for name, expected in sorted(manifest.checksums.items(), key=lambda item: (len(item[0]), item[0])):
         data = _read(folder, name)
         if checksum(data) != expected:
             raise InputError(

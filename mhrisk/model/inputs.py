@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhrisk.arrays import Flags, Floats
-from mhrisk.model.manifest import Input, Summary
+from mhrisk.model.manifest_parts import Input, Summary
 from mhrisk.names import category_name, folded
 from mhrisk.settings import Recodes
 

@@ -4,36 +4,12 @@ import hashlib
 import json
 from typing import Any, Literal
 
-from pydantic import Field
-
-from mhrisk.plan import FeaturePlan, InputType, Stored
+from mhrisk.model.evolution import Evolution
+from mhrisk.model.imputation import Imputation
+from mhrisk.model.manifest_parts import Calibration, Input, Summary
+from mhrisk.plan import FeaturePlan, Stored
 
 FORMAT = 1
-
-
-class Input(Stored):
-    name: str
-    type: InputType
-    description: str
-    categories: list[str] | None = Field(default=None, exclude_if=lambda categories: categories is None)
-
-
-class Summary(Stored):
-    """How an input, or the score, was distributed in training. It holds no one's record."""
-
-    missing_share: float
-    typical: float | str | None  # the median or the mode; None if it was always missing
-    low: float | None = None
-    high: float | None = None
-    cuts: list[float] = []
-    shares: list[float] = []  # of known values: in each category, or up to each cut and then above the last
-
-
-class Calibration(Stored):
-    """The probability's log-odds are `intercept + slope *` the score's."""
-
-    slope: float = 1
-    intercept: float = 0
 
 
 class Manifest(Stored):
@@ -45,6 +21,8 @@ class Manifest(Stored):
     warnings: list[str] = []
     threshold: float = 0.5
     calibration: Calibration = Calibration()
+    classes: list[str] = []  # only where there are more than two; each then has an equal run of the members
+    class_calibrations: list[Calibration] = []  # of each class after the first
     settings: dict[str, Any] = {}
     cohort_fingerprint: str = ""
     plan: FeaturePlan
@@ -54,6 +32,8 @@ class Manifest(Stored):
     demographics_only: dict[str, float] = {}  # weights of the baseline that evaluations compare with
     score_summary: Summary = Summary(missing_share=0, typical=None)
     training_participants: int = 0
+    imputation: Imputation | None = None
+    evolution: Evolution | None = None
 
 
 def checksum(data: bytes) -> str:

@@ -1,7 +1,6 @@
 """The one path from features to a prediction, for HTTP, batch scoring, Python and evaluation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,11 +11,11 @@ import numpy as np
 from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.errors import InputError
 from mhrisk.model.folder import read_model_folder
-from mhrisk.model.inputs import InputEncoder
 from mhrisk.model.manifest import Manifest
+from mhrisk.model.predictions import Predictions, Scores, scores_of_classes
+from mhrisk.model.preparation import Preparation
 from mhrisk.model.vote import mean_contributions, sigmoid, soft_vote
 from mhrisk.parallel import in_threads
-from mhrisk.signals.catalogue import features_of
 from mhrisk.trees.forest import Forest
 from mhrisk.windows import NO_DATA, STATUSES
 
@@ -28,35 +27,22 @@ _CHUNK_ROWS = 256
 SIMULATED_WARNING = "This model was trained on simulated data. Its scores say nothing about real people."
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """Scores are NaN, and flags false, wherever `status` is not 0."""
-
-    status: Integers  # into STATUSES
-    risk_score: Floats
-    probability: Floats
-    flagged: Flags
-    base_value: float
-    contributions: Floats  # by row and feature; no features unless a scale was asked for
-    imputed: Flags  # by row and input
-
-    def __getitem__(self, rows: slice) -> "Predictions":
-        scores = self.status[rows], self.risk_score[rows], self.probability[rows], self.flagged[rows]
-        return Predictions(*scores, self.base_value, self.contributions[rows], self.imputed[rows])
-
-
 class Model:
     def __init__(self, manifest: Manifest, members: Sequence[str]) -> None:
         self.manifest, self.members = manifest, members
-        self.encoder = InputEncoder(manifest.inputs, manifest.summaries, manifest.plan.attribute_recode)
-        self.features = features_of(manifest.plan, set(self.encoder.names))
-        self.forest = Forest(members)
-        if [feature.name for feature in self.features] != self.encoder.names or self.forest.features != len(
-            self.features
-        ):
-            raise ValueError("its inputs are not the features of its plan and its trees")
-        expected = self.forest.expected
-        self._base_values = {"log_odds": float(expected.mean()), "score": float(np.mean([*map(sigmoid, expected)]))}
+        self.preparation, self.forest = Preparation(manifest), Forest(members)
+        self.encoder, self.inputs = self.preparation.encoder, self.preparation.inputs
+        # A *head* is one vote: the only one, or one for each class.
+        self._calibrations = [manifest.calibration, *manifest.class_calibrations]
+        size, spare = divmod(len(members), len(self._calibrations))
+        if spare or self.forest.features != len(manifest.features):
+            raise ValueError("its trees do not fit its features or its classes")
+        self._heads = [slice(start, start + size) for start in range(0, len(members), size)]
+        expected = [self.forest.expected[head] for head in self._heads]
+        self._base_values = {
+            "log_odds": [float(values.mean()) for values in expected],
+            "score": [float(np.mean([*map(sigmoid, values)])) for values in expected],
+        }
 
     @property
     def version(self) -> str:
@@ -68,42 +54,46 @@ class Model:
 
         return predict_frame(self, frame, scale)
 
-    def explain(self, frame: "pd.DataFrame", scale: Scale = "score") -> Any:
+    def explain(self, frame: "pd.DataFrame", scale: Scale = "score", of_class: str | None = None) -> Any:
         """The contributions as a `shap.Explanation`, for shap's plots."""
         from mhrisk.model.pandas_api import explain_frame
 
-        return explain_frame(self, frame, scale)
+        return explain_frame(self, frame, scale, of_class)
 
     def run(self, raw: Floats, status: Integers | None = None, scale: Scale | None = "score") -> Predictions:
         """`raw` is as `encoder.raw` gives it. With no scale there are no contributions, which is much quicker."""
         shown = np.where(self._shows_interaction(raw), 0, STATUSES.index(NO_DATA))
         status = shown if status is None else np.where(status == 0, shown, status)
-        eligible = np.flatnonzero(status == 0)
-        scores = np.full((2, len(raw)), np.nan)
-        contributions = np.full((len(raw), raw.shape[1] if scale else 0), np.nan)
-        imputed = np.zeros(raw.shape, dtype=bool)
-        calibration = self.manifest.calibration
+        eligible, imputed = np.flatnonzero(status == 0), np.zeros(raw.shape, dtype=bool)
+        shape = len(raw), self.forest.features if scale else 0
+        heads = [
+            Scores(np.full(len(raw), np.nan), np.full(len(raw), np.nan), base_value, np.full(shape, np.nan))
+            for base_value in self._base_values[scale or "score"]
+        ]
 
         def run_chunk(start: int) -> None:
             rows = eligible[start : start + _CHUNK_ROWS]
-            matrix, imputed[rows] = self.encoder.impute(raw[rows])
+            matrix, imputed[rows] = self.preparation.apply(raw[rows])
             margins, shap = self.forest.run(matrix, explain=scale is not None)
-            scores[0, rows], scores[1, rows] = soft_vote(margins, calibration.slope, calibration.intercept)
-            contributions[rows] = mean_contributions(margins, shap, self.forest.expected, scale == "score")
+            for scores, members, calibration in zip(heads, self._heads, self._calibrations, strict=True):
+                own = np.ascontiguousarray(margins[:, members]), np.ascontiguousarray(shap[:, members])
+                scores.risk_score[rows], scores.probability[rows] = soft_vote(
+                    own[0], calibration.slope, calibration.intercept
+                )
+                scores.contributions[rows] = mean_contributions(*own, self.forest.expected[members], scale == "score")
 
         in_threads(run_chunk, range(0, len(eligible), _CHUNK_ROWS))
-        flagged = scores[0] >= self.manifest.threshold
-        return Predictions(
-            status, scores[0], scores[1], flagged, self._base_values[scale or "score"], contributions, imputed
-        )
+        names, flagged = self.manifest.classes, heads[0].risk_score >= self.manifest.threshold
+        classes = scores_of_classes(names, heads, on_score_scale=scale != "log_odds") if names else {}
+        return Predictions(**vars(heads[0]), status=status, flagged=flagged, imputed=imputed, classes=classes)
 
     @cached_property
     def _interaction_counts(self) -> dict[int, Flags]:
-        """The place of each stream's count of interactions, and that stream's signals."""
-        streams = np.array([feature.stream for feature in self.features])
+        """The place of each stream's count of interactions, and that stream's signals of this window."""
+        streams = np.array([None if f.signal and f.signal.earlier_windows else f.stream for f in self.inputs])
         return {
             place: streams == feature.stream
-            for place, feature in enumerate(self.features)
+            for place, feature in enumerate(self.inputs)
             if feature.signal and feature.signal.counts_interactions
         }
 

@@ -12,7 +12,8 @@ from mhrisk.reading.cells import cell_text
 from mhrisk.windows import ELIGIBLE, STATUSES
 
 if TYPE_CHECKING:
-    from mhrisk.model.model import Model, Predictions, Scale
+    from mhrisk.model.model import Model, Scale
+    from mhrisk.model.predictions import Predictions
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
@@ -20,6 +21,7 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 def predict_frame(model: "Model", frame: pd.DataFrame, scale: "Scale") -> pd.DataFrame:
     _, predictions = _run(model, frame, scale)
     names, unscored = np.array(model.encoder.names), predictions.status != 0
+    features = model.preparation.names
     imputed = np.full(len(frame), "", dtype=object)
     for row in np.flatnonzero(predictions.imputed.any(axis=1)):
         imputed[row] = ",".join(names[predictions.imputed[row]])
@@ -31,24 +33,31 @@ def predict_frame(model: "Model", frame: pd.DataFrame, scale: "Scale") -> pd.Dat
         "imputed": imputed,
         "base_value": np.where(unscored, np.nan, predictions.base_value),
     }
-    contributions = pd.DataFrame(predictions.contributions, columns=[f"shap_{name}" for name in names], copy=False)
-    result = pd.concat([pd.DataFrame(scores), contributions], axis=1).set_axis(frame.index)
+    contributions = pd.DataFrame(predictions.contributions, columns=[f"shap_{name}" for name in features], copy=False)
+    classes = [pd.DataFrame(predictions.class_columns(features))] if predictions.classes else []
+    result = pd.concat([pd.DataFrame(scores), contributions, *classes], axis=1).set_axis(frame.index)
     result.attrs = {"model_version": model.version, "simulated": model.manifest.simulated}
     return result
 
 
-def explain_frame(model: "Model", frame: pd.DataFrame, scale: "Scale") -> Any:
+def explain_frame(model: "Model", frame: pd.DataFrame, scale: "Scale", of_class: str | None) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PendingDeprecationWarning)  # shap's own use of matplotlib
         import shap
 
     raw, predictions = _run(model, frame, scale)
+    if of_class is not None and of_class not in predictions.classes:
+        raise InputError(
+            f"of_class must be one of the model's classes: {', '.join(predictions.classes) or 'it has two'}"
+        )
+    scores, matrix = predictions if of_class is None else predictions.classes[of_class], model.preparation.apply(raw)[0]
+    posted = frame[model.encoder.names].to_numpy(dtype=object, na_value=np.nan)
     return shap.Explanation(
-        predictions.contributions,
-        np.where(predictions.status != 0, np.nan, predictions.base_value),
-        data=model.encoder.impute(raw)[0],
-        display_data=frame[model.encoder.names].to_numpy(dtype=object, na_value=np.nan),
-        feature_names=model.encoder.names,
+        scores.contributions,
+        np.where(predictions.status != 0, np.nan, scores.base_value),
+        data=matrix,
+        display_data=np.hstack([posted, matrix[:, raw.shape[1] :]]),
+        feature_names=model.preparation.names,
     )
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from mhrisk.arrays import Floats
 from mhrisk.model.model import Model
+from mhrisk.signals.catalogue import DEMOGRAPHICS
 
 REASONS = 3
 _CANDIDATES = 8
@@ -21,9 +22,9 @@ def _in_words(value: float, *, is_share: bool) -> str:
 
 class ReasonWriter:
     def __init__(self, model: Model) -> None:
-        self._is_signal = np.array([feature.signal is not None for feature in model.features])
+        self._is_signal = np.array(model.preparation.families) != DEMOGRAPHICS
         self._templates: dict[int, tuple[str, bool, str | None, str]] = {}
-        for place, feature in enumerate(model.features):
+        for place, feature in enumerate(model.inputs):
             typical = model.manifest.summaries[feature.name].typical
             if feature.signal and isinstance(typical, float):
                 before, after = _SLOT.split(feature.signal.phrase, maxsplit=1)
@@ -33,7 +34,8 @@ class ReasonWriter:
 
     def columns(self, raw: Floats, contributions: Floats) -> list[pl.Series]:
         # A missing value can raise a score, but "no average" tells a care team nothing; its count says the same.
-        upward = np.where(self._is_signal & ~np.isnan(raw + contributions), contributions, 0)
+        of_inputs = contributions[:, : raw.shape[1]]  # a derived column is no behaviour that can be named
+        upward = np.where(self._is_signal[: raw.shape[1]] & ~np.isnan(raw + of_inputs), of_inputs, 0)
         ranked = np.argsort(-upward, axis=1, kind="stable")[:, :_CANDIDATES]
         values, sizes = (np.take_along_axis(matrix, ranked, axis=1).tolist() for matrix in (raw, upward))
         reasons = [self._reasons(*row) for row in zip(ranked.tolist(), values, sizes, strict=True)]

@@ -7,7 +7,7 @@ import polars as pl
 
 from mhrisk.arrays import Flags, date_of
 from mhrisk.features import WindowFeatures, study_features, study_windows
-from mhrisk.frames import as_dates
+from mhrisk.frames import as_dates, as_series
 from mhrisk.model.model import Model
 from mhrisk.outreach.reasons import ReasonWriter
 from mhrisk.progress import SILENT, Progress
@@ -40,7 +40,7 @@ def outreach_list(
     scorer = _Scorer(model, study, all_windows, contributions)
     parts = []
     with progress.stage("Scoring", len(windows)) as advance:
-        for part in study_features(study, windows, model.features):
+        for part in study_features(study, windows, model.inputs):
             parts.append(scorer.score(part))
             advance(len(part.windows))
     absent = ~left_out
@@ -56,8 +56,8 @@ def outreach_list(
     order = ["risk_score", "just_went_silent", "participant_id", "window_end"]
     table = table.sort(order, descending=[True, True, False, True], nulls_last=True)
     silent = table.filter("just_went_silent").sort("last_interaction", descending=True, maintain_order=True)
-    explanation = pl.col("^(base_value|shap_.*)$")
-    table = table.select(pl.exclude("^(base_value|shap_.*)$"), explanation)
+    explanation = pl.col("^(base_value|shap_.*|class_.*)$")
+    table = table.select(pl.exclude("^(base_value|shap_.*|class_.*)$"), explanation)
     return OutreachList(
         table if top is None else table.filter(status=ELIGIBLE).head(top),
         silent.select(
@@ -70,7 +70,7 @@ class _Scorer:
     def __init__(self, model: Model, study: Study, all_windows: bool, contributions: bool) -> None:
         self._model, self._study, self._reasons = model, study, ReasonWriter(model)
         self._all_windows, self._contributions = all_windows, contributions
-        self.has_left = (study.participants.left < study.as_of) & (study.plan.anchor != "enrolment")
+        self.has_left = (study.participants.left < study.as_of) & study.plan.counts_back
 
     def score(self, part: WindowFeatures) -> pl.DataFrame:
         model, plan, windows = self._model, self._study.plan, part.windows
@@ -90,16 +90,19 @@ class _Scorer:
         rows = np.flatnonzero(predictions.imputed.any(axis=1))
         imputed.scatter(rows, pl.Series([",".join(names[predictions.imputed[row]]) for row in rows], dtype=pl.String))
         numbers = {"previous_risk_score": previous, "change": predictions.risk_score - previous}
+        features = model.preparation.names if self._contributions else []
         if self._contributions:
             numbers["base_value"] = np.where(unscored, np.nan, predictions.base_value)
-            numbers |= {f"shap_{name}": values for name, values in zip(names, predictions.contributions.T, strict=True)}
+            numbers |= {
+                f"shap_{name}": values for name, values in zip(features, predictions.contributions.T, strict=True)
+            }
         return part.identity(self._study.participants)[shown].with_columns(
             pl.Series("status", STATUSES).gather(predictions.status),
             pl.Series("risk_score", predictions.risk_score, nan_to_null=True),
             pl.Series("probability", predictions.probability, nan_to_null=True),
             pl.when(pl.Series(~unscored)).then(pl.Series(predictions.flagged)).alias("flagged"),
             *self._reasons.columns(raw[shown], predictions.contributions),
-            *(pl.Series(name, values, nan_to_null=True) for name, values in numbers.items()),
+            *(as_series(name, values) for name, values in (numbers | predictions.class_columns(features)).items()),
             as_dates("last_interaction", part.latest_interaction[shown]),
             pl.Series("just_went_silent", is_quiet & is_recent[shown]),
             imputed,

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from mhrisk.errors import InputError
 from mhrisk.plan import FeaturePlan, InputType
+from mhrisk.signals.change import CHANGE
 from mhrisk.signals.coaching import coaching_signals
 from mhrisk.signals.declared import declared_signals
 from mhrisk.signals.events import event_signals
 from mhrisk.signals.glucose import glucose_signals
+from mhrisk.signals.moments import EVOLUTION
+from mhrisk.signals.over_time import change_signals, evolution_signals
 from mhrisk.signals.signal import Signal
 
 DEMOGRAPHICS = "demographics"
@@ -37,14 +40,11 @@ class Feature:
     description: str
     stream: str | None = None
     signal: Signal | None = None
+    family: str = DEMOGRAPHICS
 
     @property
     def is_learnt_from(self) -> bool:
         return self.signal is None or self.signal.learnt_from
-
-    @property
-    def family(self) -> str:
-        return _FAMILIES.get(self.stream, self.stream) if self.stream else DEMOGRAPHICS
 
 
 def features_of(plan: FeaturePlan, names: Collection[str] | None = None) -> list[Feature]:
@@ -54,8 +54,15 @@ def features_of(plan: FeaturePlan, names: Collection[str] | None = None) -> list
         for name, kind in plan.attributes.items()
     ]
     for stream, stream_plan in plan.streams.items():
-        signals = _BUILT_IN[stream](stream_plan) if stream in _BUILT_IN else declared_signals(stream, stream_plan)
-        features += [Feature(signal.name, "number", signal.description, stream, signal) for signal in signals]
+        plain = list(_BUILT_IN[stream](stream_plan) if stream in _BUILT_IN else declared_signals(stream, stream_plan))
+        for family, signals in (
+            (_FAMILIES.get(stream, stream), plain),
+            (CHANGE, change_signals(stream, plan, plain) if plan.change else ()),
+            (EVOLUTION, evolution_signals(stream, plan, plain) if plan.moments else ()),
+        ):
+            features += [
+                Feature(signal.name, "number", signal.description, stream, signal, family) for signal in signals
+            ]
     name, uses = Counter([*WINDOW_COLUMNS, *(feature.name for feature in features)]).most_common(1)[0]
     if uses > 1:
         raise InputError(f"two features would both be called {name}; rename one with tables.NAME.columns")

@@ -8,6 +8,7 @@ from functools import partial
 from mhrisk.arrays import Floats
 from mhrisk.names import feature_name
 from mhrisk.plan import StreamPlan
+from mhrisk.signals.activity import activity_signal
 from mhrisk.signals.habits import habit_signals
 from mhrisk.signals.levels import level_signals
 from mhrisk.signals.rhythm import rhythm_signals
@@ -18,7 +19,12 @@ from mhrisk.signals.view import View
 def declared_signals(stream: str, plan: StreamPlan) -> Iterator[Signal]:
     prefix, words = feature_name(stream), stream.replace("_", " ")
     for signal in habit_signals(prefix, f"{words} records", has_times=plan.has_times):
-        yield replace(signal, counts_interactions=signal.name == f"{prefix}_count")
+        is_count = signal.name == f"{prefix}_count"
+        # When a wave is held is the study's habit, not the person's.
+        if is_count or plan.waves is None:
+            yield replace(signal, counts_interactions=is_count)
+    if plan.activity:
+        yield activity_signal(prefix, plan.activity)
     for column in plan.values:
         name, label = f"{prefix}_{column}", column.replace("_", " ")
         yield from level_signals(name, column, label, has_times=plan.has_times)

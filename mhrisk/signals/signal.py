@@ -17,6 +17,11 @@ class Signal:
     compute: Callable[[View], Floats]
     counts_interactions: bool = False
     learnt_from: bool = True
+    # With `over_moments`, it is given a column for each moment, the latest last: `compute`'s own, or else `compute`
+    # on this window and on so many earlier ones.
+    earlier_windows: int = 0
+    over_moments: Callable[[Floats], Floats] | None = None
+    moment: int = 0  # from 1, if this is a value at one moment
 
 
 def part_of_day(part: str) -> str:

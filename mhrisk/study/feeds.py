@@ -23,7 +23,7 @@ def check_feeds(study: Study) -> None:
 
 
 def feed_problems(study: Study) -> list[str]:
-    streams = study.streams.values() if study.settings.scoring.check_feeds else ()
+    streams = study.streams.values() if study.settings.scoring.check_feeds and study.plan.anchor != "waves" else ()
     return [problem for stream in streams if (problem := _problem(study, stream))]
 
 

@@ -60,12 +60,26 @@ class Participants:
     def attribute_types(self) -> dict[str, InputType]:
         return {name: "category" if values.dtype == object else "number" for name, values in self.attributes.items()}
 
-    def attribute(self, name: str, person: Integers, on: Integers) -> NDArray[Any]:
+    def attribute(
+        self, name: str, person: Integers, on: Integers, plausible: Mapping[str, list[float]]
+    ) -> NDArray[Any]:
         """Age is whole years on the date where the birth date is known. All else is as at enrolment."""
         values = self.attributes[name][person]
-        if name != "age" or values.dtype == object or not (known := self.born[person] != NEVER).any():
+        if values.dtype == object:
             return values
-        return np.where(known, (_sortable_date(on) - _sortable_date(self.born[person])) // (12 * 32), values)
+        if name == "age" and (known := self.born[person] != NEVER).any():
+            values = np.where(known, (_sortable_date(on) - _sortable_date(self.born[person])) // (12 * 32), values)
+        low, high = plausible.get(name, (-np.inf, np.inf))
+        return np.where((values < low) | (values > high), np.nan, values)
+
+    def implausible(self, plausible: Mapping[str, list[float]]) -> dict[str, int]:
+        everyone, counts = np.arange(len(self)), {}
+        for name in plausible.keys() & {name for name, kind in self.attribute_types.items() if kind == "number"}:
+            before, after = (
+                np.isnan(self.attribute(name, everyone, self.enrolled, limits)).sum() for limits in ({}, plausible)
+            )
+            counts[name] = int(after - before)
+        return {name: count for name, count in sorted(counts.items()) if count}
 
 
 NOBODY = Participants([], *(np.empty(0, dtype=np.int64),) * 4, [], {})

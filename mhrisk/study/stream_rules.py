@@ -15,7 +15,7 @@ from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.conditions import Condition
 from mhrisk.errors import InputError
 from mhrisk.names import category_name, feature_name, header_key
-from mhrisk.plan import FeaturePlan, StreamPlan
+from mhrisk.plan import WAVE, FeaturePlan, StreamPlan
 from mhrisk.reading.cells import is_blank
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.table import Column
@@ -76,7 +76,9 @@ def stream_columns(name: str, plan: StreamPlan) -> list[Column]:
             Column(column.name, column.kind, column.required or plan.has(column.name))
             for column in BUILT_IN_COLUMNS[name]
         ]
-    numbers = dict.fromkeys([*plan.values, *(column for column, _ in condition_columns(plan))])
+    numbers = dict.fromkeys(
+        [*plan.values, *[WAVE] * (plan.waves is not None), *(column for column, _ in condition_columns(plan))]
+    )
     return [*(Column(column, "number") for column in numbers), *map(Column, plan.categories)]
 
 
@@ -156,6 +158,10 @@ class StreamCleaner:
             case "events":
                 rows.reject(records[CATEGORY + "kind"] < 0, "kind is empty")
                 return ~self._is(records, "kind", _MERELY_SENT.fullmatch)
+        if (waves := self._stream.waves) is not None:
+            wave = records[VALUE + WAVE] = rows.checked_numbers(WAVE)
+            rows.reject(np.isnan(wave), "wave is empty")
+            rows.skip(~np.isin(wave, waves) & bool(waves), "of a wave that the model does not use")
         for column, condition in condition_columns(self._stream):
             values = records[VALUE + column] if column in self._stream.values else self._numbers(rows, column)
             rows.skip(~condition.holds(values), "not active, by active_if")

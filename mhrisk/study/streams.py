@@ -9,14 +9,15 @@ import numpy as np
 
 from mhrisk.arrays import DAY, NEVER, Integers, date_of
 from mhrisk.errors import InputError
-from mhrisk.names import header_key
-from mhrisk.plan import FeaturePlan, StreamPlan
+from mhrisk.names import feature_name, header_key
+from mhrisk.plan import WAVE, ActivityPlan, FeaturePlan, StreamPlan
 from mhrisk.reading.report import TableReport
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import ID, TableReader
-from mhrisk.settings import Settings
+from mhrisk.settings import Settings, StreamSettings
 from mhrisk.study.glucose_values import MG_DL, MMOL_L, NO_UNIT, in_wrong_unit
+from mhrisk.study.intensities import read_intensities
 from mhrisk.study.matching import IdMatcher
 from mhrisk.study.ordering import in_order_once, take
 from mhrisk.study.participants import Participants
@@ -91,11 +92,7 @@ def open_stream(
         plan = remembered
         reader.recode_by_default(plan.recode)
     elif declared:
-        categories = [column for pattern in declared.categories for column in reader.matching(pattern)]
-        values = [column for pattern in declared.values for column in reader.matching(pattern)]
-        taken = {header_key(column) for column in (*categories, ID.name, TIMESTAMP.name)}
-        values = list({header_key(column): column for column in values if header_key(column) not in taken}.values())
-        plan = StreamPlan(values=values, categories={column: [] for column in categories}, active_if=declared.active_if)
+        plan = _declared_plan(reader, declared, folder, settings)
     else:
         special = (MG_DL, MMOL_L, NO_UNIT, READING_TYPE)
         present = [c for c in BUILT_IN_COLUMNS[name] if c.name not in special and (c.required or reader.has(c.name))]
@@ -109,6 +106,28 @@ def open_stream(
         for column in stream_columns(name, plan)
     ]
     return reader, plan if remembered else plan.model_copy(update={"recode": reader.recodes})
+
+
+def _declared_plan(reader: TableReader, declared: StreamSettings, folder: Path, settings: Settings) -> StreamPlan:
+    categories = [column for pattern in declared.categories for column in reader.matching(pattern)]
+    values = [column for pattern in declared.values for column in reader.matching(pattern)]
+    activity = None
+    if given := declared.activity:
+        intensities = read_intensities(folder / given.intensities if given.intensities else None)
+        activity = ActivityPlan(
+            kind=feature_name(given.kind), minutes=feature_name(given.minutes), intensities=intensities
+        )
+        categories, values = [*categories, activity.kind], [*values, activity.minutes]
+    anchor = settings.windows.anchor if "anchor" in settings.windows.model_fields_set else None
+    has_waves = (anchor == "waves" or (not anchor and settings.features.evolution)) and reader.has(WAVE)
+    taken = {header_key(column) for column in (*categories, ID.name, TIMESTAMP.name, *[WAVE] * has_waves)}
+    return StreamPlan(
+        values=list({header_key(column): column for column in values if header_key(column) not in taken}.values()),
+        categories={column: [] for column in {header_key(column): column for column in categories}.values()},
+        active_if=declared.active_if,
+        activity=activity,
+        waves=[] if has_waves else None,
+    )
 
 
 def read_stream(reader: TableReader, plan: FeaturePlan, participants: Participants, unit: str | None) -> Stream:

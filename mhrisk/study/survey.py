@@ -16,12 +16,15 @@ from mhrisk.settings_file import load_settings
 from mhrisk.study.as_of import settle_as_of
 from mhrisk.study.participants import NOBODY, Participants, open_participants, read_participants
 from mhrisk.study.streams import Stream, open_stream, read_stream
+from mhrisk.study.waves import days_to_hold, usable_waves, wave_dates
 
 MOST_SIGNAL_LEVELS = 50
 _SHAPES_FEATURES = (
     *("windows.days", "windows.inactivity_days", "windows.anchor"),
     *("streams", "participants.extra_attributes", "participants.categories", "glucose.meter"),
+    *("features", "cleaning.plausible"),
 )
+_PLAUSIBLE = {"age": [0.0, 120.0], "bmi": [8.0, 150.0]}
 
 
 @dataclass
@@ -94,6 +97,9 @@ def survey_study(
         for stream in study.streams.values():
             with study.collecting_problems():
                 _settle_stream_plan(study, stream, remembered)
+        if not remembered and not study.problems:
+            with study.collecting_problems():
+                _settle_waves(study)
     return study
 
 
@@ -102,6 +108,10 @@ def _plan_from(settings: Settings) -> FeaturePlan:
         **settings.windows.model_dump(exclude={"as_of"}),
         **settings.glucose.model_dump(exclude={"unit"}),
         timezone=settings.participants.timezone,
+        plausible=_PLAUSIBLE | settings.cleaning.plausible,
+        change=settings.features.change,
+        earlier_windows=settings.features.earlier_windows * settings.features.change,
+        moments=settings.features.moments * settings.features.evolution,
         attributes={},
         streams={},
     )
@@ -123,6 +133,10 @@ def _add_participants(study: Study, remembered: FeaturePlan | None) -> None:
         types = study.participants.attribute_types
         recode = {name: recode for name, recode in reader.recodes.items() if name in types}
         study.plan = study.plan.model_copy(update={"attributes": types, "attribute_recode": recode})
+    if unknown := set(study.settings.cleaning.plausible).difference(study.plan.attributes):
+        raise InputError(f"setting cleaning.plausible: {min(unknown)} is not an attribute of this study")
+    for name, count in study.participants.implausible(study.plan.plausible).items():
+        reader.report.note(f"{count:,} implausible values of {name} are read as unknown (cleaning.plausible)")
     reader.report.stop_if_too_faulty()
 
 
@@ -166,3 +180,23 @@ def _settle_stream_plan(study: Study, stream: Stream, remembered: FeaturePlan | 
             f"group them with tables.{name}.recode, or leave the column out"
         )
     study.plan = _with_stream(study, name, plan.model_copy(update={"has_times": has_times, "categories": levels}))
+
+
+def _settle_waves(study: Study) -> None:
+    names = [name for name, plan in study.plan.streams.items() if plan.waves is not None]
+    if len(names) != 1:
+        if names or study.plan.anchor == "waves":
+            raise InputError(
+                f'windows.anchor = "waves" needs one declared stream with a wave column; found {len(names)}'
+            )
+        return
+    stream = study.streams[names[0]]
+    waves = usable_waves(stream, with_last=study.settings.features.use_last_wave)
+    days = (
+        study.plan.days
+        if "days" in study.settings.windows.model_fields_set
+        else days_to_hold(*wave_dates(stream, waves, study.as_of))
+    )
+    plan = _with_stream(study, stream.name, study.plan.streams[stream.name].model_copy(update={"waves": waves}))
+    study.plan = plan.model_copy(update={"anchor": "waves", "days": days, "earlier_windows": 0})
+    stream.report.note(f"features come from waves {', '.join(f'{wave:g}' for wave in waves)}")

@@ -16,12 +16,16 @@ from sklearn.tree import DecisionTreeClassifier
 
 from mhrisk.model.manifest import Manifest
 from mhrisk.settings import ModelSettings
+from mhrisk.signals.change import CHANGE
+from mhrisk.signals.moments import EVOLUTION
 from training.baseline import baseline_scores, fit_baseline
 from training.compare.estimators import Scorer, fit_estimator
-from training.ensemble.fitting import Task, fit_ensemble
+from training.compare.rule import RULE
+from training.ensemble.fitting import fit_ensemble
 from training.evaluation.scored import score_instances
 from training.instances import Instances
 from training.summaries import describe_inputs
+from training.task import Task
 
 ENSEMBLE = "ensemble"
 SMALL_RANDOM_TREES: dict[str, Any] = {
@@ -37,6 +41,7 @@ class Candidate:
     description: str
     fit: Callable[[Task, Instances, int], Scorer]
     needs: str | None = None  # a module of the `compare` extra
+    by_default: bool = True
 
 
 def _ensemble(task: Task, instances: Instances, seed: int) -> Scorer:
@@ -46,6 +51,18 @@ def _ensemble(task: Task, instances: Instances, seed: int) -> Scorer:
 
 def _small_random_trees(task: Task, instances: Instances, seed: int) -> Scorer:
     return _ensemble(replace(task, settings=ModelSettings(trials=0, params=SMALL_RANDOM_TREES)), instances, seed)
+
+
+def _imputed(imputation: str, task: Task, instances: Instances, seed: int) -> Scorer:
+    return _ensemble(
+        replace(task, settings=task.settings.model_copy(update={"imputation": imputation})), instances, seed
+    )
+
+
+def _without(families: set[str], task: Task, instances: Instances, seed: int) -> Scorer:
+    return _ensemble(
+        replace(task, features=[each for each in task.features if each.family not in families]), instances, seed
+    )
 
 
 def _demographics(task: Task, instances: Instances, _: int) -> Scorer:
@@ -85,7 +102,7 @@ _LIGHTGBM_GRID: dict[str, list[Any]] = {
     "colsample_bytree": [0.5],
     "max_bin": [63],
 }
-CANDIDATES = {
+_ALWAYS = {
     ENSEMBLE: Candidate("What `mhrisk train` fits, with the study's own settings", _ensemble),
     "small_random_trees": Candidate("Ten undersampled LightGBMs: 4 leaves, extra-trees, untuned", _small_random_trees),
     "lightgbm": Candidate("One LightGBM, without undersampling", tuned(_lightgbm, _LIGHTGBM_GRID, takes_missing=True)),
@@ -124,3 +141,17 @@ CANDIDATES = {
     ),
     "demographics": Candidate("Logistic regression on the attributes alone", _demographics),
 }
+
+
+def candidates_for(task: Task, *, has_rule: bool) -> dict[str, Candidate]:
+    candidates = dict(_ALWAYS)
+    for imputation, words in (("mean", "the mean"), ("knn", "their nearest neighbours'")):
+        description = f"The ensemble, with missing numbers filled by {words}"
+        candidates[f"{imputation}_imputation"] = Candidate(description, partial(_imputed, imputation), by_default=False)
+    families = sorted({feature.family for feature in task.features} & {CHANGE, EVOLUTION})
+    for dropped in dict.fromkeys([*((family,) for family in families), tuple(families)] if families else []):
+        description = f"The ensemble without the {' and '.join(dropped)} signals"
+        candidates[f"without_{'_or_'.join(dropped)}"] = Candidate(description, partial(_without, set(dropped)))
+    if has_rule:
+        candidates["rule"] = Candidate("The rule of `compare.rule`", lambda *_: lambda test: test.column(RULE))
+    return candidates

@@ -15,7 +15,9 @@ from mhrisk.errors import InputError
 from mhrisk.pages import render_page
 from mhrisk.progress import SILENT, Progress
 from mhrisk.study.survey import Study
-from training.compare.candidates import CANDIDATES, ENSEMBLE, Candidate
+from training.compare.ablation import ablate
+from training.compare.candidates import ENSEMBLE, Candidate, candidates_for
+from training.compare.rule import rule_features
 from training.evaluation.auc import Measure, auc_measure, interval, resampled
 from training.evaluation.findings import as_json
 from training.evaluation.measures import Figures
@@ -35,10 +37,14 @@ def compare(
     repeats: int = 1,
     seed: int = 0,
     progress: Progress = SILENT,
+    *,
+    ablation: bool = False,
 ) -> Figures:
-    task, (candidates, skipped) = define_task(study), _choose(CANDIDATES, names)
-    instances = build_cohort(study, truth, task.features, meter_users_only=True, progress=progress).instances
-    instances = instances.relabelled(instances.label)
+    """Where there are more than two classes, it compares on "any class but the first"."""
+    task, rule = define_task(study), list(rule_features(study))
+    candidates, skipped = _choose(candidates_for(task, has_rule=bool(rule)), names)
+    instances = build_cohort(study, truth, [*task.features, *rule], meter_users_only=True, progress=progress).instances
+    instances = instances.labelled()
     check_classes(instances)
     folds, random = study.settings.evaluation.folds, np.random.default_rng([seed, 2])
     tested = [
@@ -50,6 +56,8 @@ def compare(
     measures, seconds = [], []
     # Trials run side by side, and a fit that stops short of converging is still a fair entry.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        ks = study.settings.compare.ablation_neighbours
+        ablated = ablate(task, instances, ks, folds, seed, progress) if ablation else None
         for name, candidate in candidates.items():
             started, scores = time.perf_counter(), []
             with progress.stage(name, len(tested)) as advance:
@@ -82,12 +90,14 @@ def compare(
         "reference": next(iter(candidates)),
         "models": sorted(models, key=lambda model: -model["auc"]),
         "skipped": skipped,
+        "ablation": ablated,
     }
 
 
 def _choose(known: Mapping[str, Candidate], names: Sequence[str] | None) -> tuple[dict[str, Candidate], list[str]]:
     """The first is the reference: the ensemble, if it is there."""
-    asked = sorted(dict.fromkeys(name.strip() for name in names or known), key=lambda name: name != ENSEMBLE)
+    usual = [name for name, candidate in known.items() if candidate.by_default]
+    asked = sorted(dict.fromkeys(name.strip() for name in names or usual), key=lambda name: name != ENSEMBLE)
     if unknown := [name for name in asked if name not in known]:
         raise InputError(f"--only {unknown[0]}: expected some of {', '.join(known)}")
     absent = [name for name in asked if (module := known[name].needs) and not importlib.util.find_spec(module)]
@@ -120,6 +130,11 @@ def describe(comparison: Figures) -> Iterator[str]:
         difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(model["difference"], *model["difference_ci"])
         difference = "" if model["name"] == comparison["reference"] else difference
         yield f"{model['name']:{width}}  {auc}  {difference:26}  {model['seconds']:7.1f}"
+    if comparison["ablation"]:
+        yield f"\n{'partition':16} {'k':>3} {'classifier':14} variant    AUC  sensitivity  specificity     F1"
+        line = "{partition:16} {k:3} {classifier:14} {variant:7}  {auc:.3f}"
+        line += "  {sensitivity:11.3f}  {specificity:11.3f}  {f1:.3f}"
+        yield from (line.format(**row) for row in comparison["ablation"]["results"])
     if comparison["skipped"]:
         yield f"For {' and '.join(comparison['skipped'])}, {INSTALL_EXTRA}"
 

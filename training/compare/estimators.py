@@ -11,11 +11,11 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from mhrisk.arrays import Floats
 from mhrisk.parallel import in_threads
-from training.ensemble.fitting import Task
 from training.evaluation.auc import auc
 from training.folds import fold_of_row, spread_sample
 from training.instances import Instances
 from training.summaries import describe_inputs
+from training.task import Task
 
 Scorer = Callable[[Instances], Floats]
 _TUNING_ROWS = 10_000
@@ -36,7 +36,7 @@ def _design(task: Task, train: Instances) -> Scorer:
     return matrix
 
 
-def _fit(estimator: Any, matrix: Floats, label: Floats, *, takes_missing: bool) -> Callable[[Floats], Floats]:
+def fit_matrix(estimator: Any, matrix: Floats, label: Floats, *, takes_missing: bool) -> Callable[[Floats], Floats]:
     prepare = FunctionTransformer()
     if not takes_missing:
         imputer = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
@@ -76,7 +76,7 @@ def fit_estimator(
         for tested in (fold == index for index in range(_TUNING_FOLDS)):
             if params.get("n_neighbors", 0) > (~tested).sum():
                 return 0
-            fitted = _fit(
+            fitted = fit_matrix(
                 make(seed).set_params(**params), matrix[~tested], sample.label[~tested], takes_missing=takes_missing
             )
             aucs.append(auc(sample.label[tested], fitted(matrix[tested])))
@@ -84,5 +84,5 @@ def fit_estimator(
 
     choices = list(ParameterGrid(grid))
     best = choices[int(np.argmax(in_threads(validated, choices))) if len(choices) > 1 else 0]
-    fitted = _fit(make(seed).set_params(**best), design(instances), instances.label, takes_missing=takes_missing)
+    fitted = fit_matrix(make(seed).set_params(**best), design(instances), instances.label, takes_missing=takes_missing)
     return lambda test: fitted(design(test))

@@ -9,7 +9,7 @@ import lightgbm as lgb
 import numpy as np
 
 from mhrisk.arrays import Floats, Integers
-from mhrisk.model.manifest import Input
+from mhrisk.model.manifest_parts import Input
 from training.ensemble.recipe import FIXED, Params
 
 _ROWS_TO_FIND_BINS = 50_000
@@ -19,7 +19,7 @@ lgb.register_logger(logging.getLogger("lightgbm"), "debug", "debug")
 
 class Binned:
     def __init__(self, matrix: Floats, label: Floats, inputs: Sequence[Input], params: Params) -> None:
-        self.label, self._params = label, FIXED | params
+        self.label, self.features, self._params = label, len(inputs), FIXED | params
         digest = hashlib.sha256(repr((inputs, self._params, lgb.__version__, version("mhrisk"))).encode())
         for values in (matrix, label):
             digest.update(values.data)

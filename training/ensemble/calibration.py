@@ -6,7 +6,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from mhrisk.arrays import Floats
-from mhrisk.model.manifest import Calibration
+from mhrisk.model.manifest_parts import Calibration
 from mhrisk.settings import ModelSettings
 
 # With no signal the best slope may be negative, which would rank people one way by score and the other by probability.

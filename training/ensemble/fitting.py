@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import lightgbm as lgb
@@ -10,14 +9,10 @@ import numpy as np
 
 from mhrisk.arrays import Floats, Integers
 from mhrisk.errors import InputError
-from mhrisk.model.inputs import InputEncoder
-from mhrisk.model.manifest import Manifest
+from mhrisk.model.manifest_parts import Calibration, Summary
 from mhrisk.model.model import Model
 from mhrisk.parallel import in_threads
-from mhrisk.plan import FeaturePlan
 from mhrisk.progress import Advance
-from mhrisk.settings import ModelSettings
-from mhrisk.signals.catalogue import Feature
 from training.baseline import fit_baseline
 from training.ensemble.boosting import Binned, Validated, grow
 from training.ensemble.calibration import choose_threshold, fit_calibration
@@ -25,8 +20,9 @@ from training.ensemble.recipe import Params, Recipe, Shape, params_at, user_para
 from training.ensemble.search import Search, Trial, best_trial
 from training.folds import fold_of_row, spread_sample
 from training.instances import Instances
-from training.journal import NO_JOURNAL, Journal
-from training.summaries import describe_inputs, summarise_numbers
+from training.preparing import prepare
+from training.summaries import summarise_numbers
+from training.task import Task
 
 SEARCH_ROWS = 20_000
 # Two parameters need no more people than this, so a large study predicts only some folds, from a sample.
@@ -39,28 +35,22 @@ _BINS_IN_A_SEARCH = {"max_bin": 63}
 
 
 @dataclass(frozen=True)
-class Task:
-    """What is fixed about a model before it sees any instance."""
-
-    plan: FeaturePlan
-    features: Sequence[Feature]
-    settings: ModelSettings
-    journal: Journal = NO_JOURNAL
-
-    @property
-    def steps(self) -> int:
-        return self.settings.members * (self.settings.trials + 2)
-
-
-@dataclass(frozen=True)
 class Fitted:
     model: Model
     trials: list[Trial]
     chosen: list[Trial]
 
 
-def raw_matrix(encoder: InputEncoder, instances: Instances) -> Floats:
-    return encoder.raw(instances.column, len(instances))
+@dataclass(frozen=True)
+class _Head:
+    """One vote: the only one, or one class's."""
+
+    members: list[str]
+    trials: list[Trial]
+    chosen: list[Trial]
+    calibration: Calibration
+    threshold: float
+    score_summary: Summary
 
 
 def fit_ensemble(task: Task, instances: Instances, seed: int, advance: Advance = lambda _: None) -> Fitted:
@@ -73,15 +63,37 @@ def fit_ensemble(task: Task, instances: Instances, seed: int, advance: Advance =
 
 
 def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitted:
-    settings, fixed, random = task.settings, user_params(task.settings.params), np.random.default_rng(seed)
-    inputs, summaries = describe_inputs(task.features, instances)
-    manifest = Manifest(plan=task.plan, inputs=inputs, features=inputs, summaries=summaries)
-    matrix = raw_matrix(InputEncoder(inputs, summaries, {}), instances)
-    matrix[:, [not feature.is_learnt_from for feature in task.features]] = 0
-    given = {name: value for name, value in fixed.items() if name != "num_iterations"}
-    data = Binned(matrix, instances.label, inputs, (_BINS_IN_A_SEARCH if settings.trials else {}) | given)
+    manifest, matrix = prepare(task, instances, seed)
+    params = (_BINS_IN_A_SEARCH if task.settings.trials else {}) | _without_rounds(user_params(task.settings.params))
+    labels = [
+        instances.label,
+        *((instances.outcome == index).astype(np.float64) for index in range(1, len(task.classes))),
+    ]
+    binned = [Binned(matrix, label, manifest.features, params) for label in labels]
     del matrix
-    shape = shape_of(task, instances)
+    random = np.random.default_rng(seed)
+    heads = [_fit_head(task, instances.relabelled(data.label), data, random, advance) for data in binned]
+    learnt = {
+        "calibration": heads[0].calibration,
+        "threshold": heads[0].threshold,
+        "score_summary": heads[0].score_summary,
+        "classes": list(task.classes),
+        "class_calibrations": [head.calibration for head in heads[1:]],
+        "training_participants": len(instances.people),
+        "demographics_only": fit_baseline(manifest, instances[spread_sample(instances, 10 * SEARCH_ROWS, random)]),
+    }
+    model = Model(manifest.model_copy(update=learnt), [text for head in heads for text in head.members])
+    return Fitted(model, heads[0].trials, heads[0].chosen)
+
+
+def _without_rounds(params: Params) -> Params:
+    return {name: value for name, value in params.items() if name != "num_iterations"}
+
+
+def _fit_head(task: Task, instances: Instances, data: Binned, random: np.random.Generator, advance: Advance) -> _Head:
+    settings, fixed = task.settings, user_params(task.settings.params)
+    given = _without_rounds(fixed)
+    shape = shape_of(task, instances, data.features)
     # LightGBM's own leaf of 20 rows would leave the folds of a small study with no split.
     roomy = {"min_data_in_leaf": min(20, max(2, shape.rows_in_draw // 6))}
     trials, chosen, recipes = [], [], [Recipe(roomy | given, fixed.get("num_iterations", 100))] * settings.members
@@ -105,14 +117,15 @@ def _fit(task: Task, instances: Instances, seed: int, advance: Advance) -> Fitte
 
     members, predicted = in_threads(fit_member, range(settings.members)), instances[rows]
     _check_splits(members, votes, fold[rows])
-    learnt = {
-        "calibration": fit_calibration(votes, predicted.label, *map(predicted.people_in_class, (1, 0))),
-        "threshold": choose_threshold(votes, predicted.label, settings),
-        "training_participants": len(instances.people),
-        "score_summary": summarise_numbers(votes),
-        "demographics_only": fit_baseline(manifest, instances[spread_sample(instances, 10 * SEARCH_ROWS, random)]),
-    }
-    return Fitted(Model(manifest.model_copy(update=learnt), members), trials, chosen)
+    calibration = fit_calibration(votes, predicted.label, *map(predicted.people_in_class, (1, 0)))
+    return _Head(
+        members,
+        trials,
+        chosen,
+        calibration,
+        choose_threshold(votes, predicted.label, settings),
+        summarise_numbers(votes),
+    )
 
 
 def _check_splits(members: list[str], votes: Floats, fold: Integers) -> None:
@@ -130,9 +143,9 @@ def _member_text(data: Binned, recipe: Recipe, seed: int) -> str:
     return grow(data.booster(draw, recipe.params, seed), recipe.rounds).model_to_string()
 
 
-def shape_of(task: Task, instances: Instances) -> Shape:
+def shape_of(task: Task, instances: Instances, features: int) -> Shape:
     smaller_class = min(instances.label.sum(), len(instances) - instances.label.sum())
-    is_signal = [feature.signal is not None for feature in task.features]
+    is_signal = [feature.signal is not None for feature in task.features] + [True] * (features - len(task.features))
     return Shape(len(instances) / len(instances.people), 2 * int(smaller_class), is_signal)
 
 
@@ -142,7 +155,7 @@ def _search(
     rows = spread_sample(instances, SEARCH_ROWS, random)
     sample, settings = instances[rows], task.settings
     fold = fold_of_row(sample, settings.folds, random)
-    search = Search(data, rows, fold, shape_of(task, sample), fixed, int(random.integers(2**31)))
+    search = Search(data, rows, fold, shape_of(task, sample, data.features), fixed, int(random.integers(2**31)))
     return search.run(settings.members, settings.trials, advance, task.journal)
 
 

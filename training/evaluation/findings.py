@@ -7,6 +7,7 @@ from importlib.metadata import version
 from mhrisk.arrays import date_of
 from mhrisk.model.model import Model
 from mhrisk.study.survey import Study
+from training.evaluation.classes import by_class
 from training.evaluation.later_cases import later_cases
 from training.evaluation.measures import Figures, measure
 from training.evaluation.scored import Scored
@@ -31,6 +32,7 @@ def gather(model: Model, study: Study, truth: GroundTruth, tests: Mapping[str, t
                 "method": method,
                 "unseen": name != "seen",
                 **measure(scored),
+                **(by_class(scored, manifest.classes) if manifest.classes else {}),
                 "subgroups": by_subgroup(scored, manifest.plan),
                 "later_cases": later_cases(scored, truth),
             }
@@ -43,6 +45,7 @@ def gather(model: Model, study: Study, truth: GroundTruth, tests: Mapping[str, t
             "anchor": manifest.plan.anchor,
             "inputs": len(manifest.inputs),
             "attributes": [name for name in manifest.plan.attributes if name not in manifest.plan.audit_only],
+            "implausible": study.participants.implausible(manifest.plan.plausible),
             "excluded": manifest.settings.get("model", {}).get("exclude", []),
             "members": len(model.members),
             "tables": {

@@ -7,11 +7,11 @@ import numpy as np
 
 from mhrisk.arrays import Floats
 from mhrisk.model.model import Model
-from training.ensemble.fitting import raw_matrix
 from training.evaluation.measures import Figures
 from training.evaluation.subgroups import SMALLEST_GROUP
 from training.folds import spread_sample
 from training.instances import Instances
+from training.preparing import raw_matrix
 
 _ROWS_EXPLAINED = 2000
 _DEPENDENCE_PLOTS = 6
@@ -30,19 +30,23 @@ class Explained:
 def explain_sample(model: Model, instances: Instances) -> tuple[Explained, Figures]:
     sample = instances[spread_sample(instances, _ROWS_EXPLAINED, np.random.default_rng(0))]
     raw = raw_matrix(model.encoder, sample)
-    contributions, inputs = model.run(raw).contributions, model.manifest.inputs
+    contributions, inputs = model.run(raw).contributions, model.manifest.features
+    # Inputs are shown as they were given, and derived columns as the members see them.
+    raw = np.hstack([raw, model.preparation.apply(raw)[0][:, raw.shape[1] :]])
     size = np.abs(contributions).mean(axis=0)
     ranked = np.argsort(-size, kind="stable")
     families = defaultdict(list)
-    for place, feature in enumerate(model.features):
-        families[feature.family].append(place)
+    for place, family in enumerate(model.preparation.families):
+        families[family].append(place)
     signals = [
         {
             "name": inputs[place].name,
-            "family": model.features[place].family,
+            "family": model.preparation.families[place],
             "description": inputs[place].description,
             "mean_abs_shap": float(size[place]),
-            "pearson_r": _correlations(instances, inputs[place].name, inputs[place].categories),
+            "pearson_r": _correlations(instances, inputs[place].name, inputs[place].categories)
+            if place < len(model.inputs)
+            else None,  # a stored share of cases holds the training labels themselves
         }
         for place in ranked
     ]
@@ -57,7 +61,9 @@ def explain_sample(model: Model, instances: Instances) -> tuple[Explained, Figur
             for place in ranked[:_DEPENDENCE_PLOTS]
         },
     }
-    return Explained(model.encoder.names, raw, contributions, [entry.type == "category" for entry in inputs]), figures
+    return Explained(
+        model.preparation.names, raw, contributions, [entry.type == "category" for entry in inputs]
+    ), figures
 
 
 def pearson_r(values: Floats, label: Floats) -> float | None:

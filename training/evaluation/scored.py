@@ -9,8 +9,8 @@ import numpy as np
 from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.model.model import Model
 from training.baseline import baseline_scores
-from training.ensemble.fitting import raw_matrix
 from training.instances import Instances
+from training.preparing import raw_matrix
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Scored:
     probability: Floats
     flagged: Flags
     demographics_only: Floats
+    class_probabilities: Floats  # no columns for two classes
 
     def __getitem__(self, rows: Flags | Integers) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
@@ -33,7 +34,14 @@ def score_instances(model: Model, instances: Instances) -> Scored:
     """Through the same code that serves."""
     predictions = model.run(raw_matrix(model.encoder, instances), scale=None)
     baseline = baseline_scores(model.manifest, instances)
-    return Scored(instances, predictions.risk_score, predictions.probability, predictions.flagged, baseline)
+    return Scored(
+        instances,
+        predictions.risk_score,
+        predictions.probability,
+        predictions.flagged,
+        baseline,
+        predictions.class_probabilities,
+    )
 
 
 def cross_validate(instances: Instances, fold: Integers, fit: Callable[[Instances, int], Model]) -> Scored:

@@ -1,7 +1,8 @@
 """Ground truth from a table of labels or of questionnaire scores."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,18 +10,13 @@ import polars as pl
 
 from mhrisk.arrays import NEVER, Floats, date_of
 from mhrisk.errors import InputError
-from mhrisk.reading.cells import is_blank
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.table import ID, Column, TableReader
-from mhrisk.settings import LabelSettings
 from mhrisk.study.matching import IdMatcher
 from mhrisk.study.survey import Study
+from training.labels.classes import label_word, settle_classes
 from training.labels.verdict import UNDATED, Assessments, GroundTruth, Verdicts
 
-_WORDS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y", "case", "positive"), 1.0),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", "control", "negative"), 0.0),
-}
 _SCHEMA = {"person": pl.Int32, "day": pl.Int64, "label": pl.Float64, "line": pl.UInt32}
 
 
@@ -31,7 +27,18 @@ def truth_from_file(study: Study, paths: Sequence[Path], *, is_own_table: bool) 
     reader.columns.append(Column(score, "number") if score else Column("label"))
     study.reports.append(reader.report)
     uses_dates = study.plan.anchor == "label" or settings.timing in ("known", "new")
-    table = _read(study, reader, score, dates_required=uses_dates and reader.has("date"))
+    batches = list(reader.batches())
+    words = Counter(word for rows in batches for word in rows.apply("label", label_word, object))
+    meanings, classes = ({}, []) if score else settle_classes(words, settings.classes, reader.report.files[0])
+    if len(classes) > 2 and settings.timing == "new":
+        raise InputError('labels.timing = "new" needs two classes; merge yours with tables.labels.recode')
+    table = _read(
+        study,
+        reader,
+        batches,
+        lambda rows: _labels(rows, score, settings.cutoff or 0, meanings),
+        dates_required=uses_dates and reader.has("date"),
+    )
     if uses_dates:
         _refuse_conflicts(reader, table, ["person", "day"], "on one date; keep one of them")
     elif settings.timing is None:
@@ -40,25 +47,31 @@ def truth_from_file(study: Study, paths: Sequence[Path], *, is_own_table: bool) 
     table = table.unique(["person", "day", "label"]).sort("person", "day")
     person, day, label = (table[name].to_numpy() for name in ("person", "day", "label"))
     case_from, last_day = np.full(people, NEVER), np.full(people, -NEVER)
-    np.minimum.at(case_from, person[label == 1], np.minimum(day[label == 1], UNDATED))
+    np.minimum.at(case_from, person[label >= 1], np.minimum(day[label >= 1], UNDATED))
     np.maximum.at(last_day, person, day)
     observed, is_dated = last_day > -NEVER, bool((day != NEVER).any())
-    rule = f"a {score} of {settings.cutoff:g} or more" if score else "a label of 1"
+    rule = f"a {score} of {settings.cutoff:g} or more" if score else f"the label {' or '.join(classes[1:]) or 1}"
+    highest = np.full(people, np.nan)
+    np.fmax.at(highest, person, label)
     return GroundTruth(
         definition=f"From a table of labels: a case has {rule}. People absent from it are left out.",
         verdicts=Verdicts(case_from, case_from, observed),
         evidence=pl.Series("evidence", np.where(observed, reader.report.files[0], "not in the labels")),
         followed_until=last_day,
         is_dated=is_dated,
+        classes=classes if len(classes) > 2 else (),
+        class_of_person=highest if len(classes) > 2 else None,
         assessments=Assessments(person, day, label) if is_dated else None,
     )
 
 
-def _read(study: Study, reader: TableReader, score: str | None, *, dates_required: bool) -> pl.DataFrame:
+def _read(
+    study: Study, reader: TableReader, batches: list[Rows], labels: Callable[[Rows], Floats], *, dates_required: bool
+) -> pl.DataFrame:
     report, matcher = reader.report, IdMatcher(study.participants, reader.report)
     frames = [pl.DataFrame(schema=_SCHEMA)]
-    for rows in reader.batches():
-        label = _labels(rows, score, study.settings.labels)
+    for rows in batches:
+        label = labels(rows)
         day = rows.dates("date", required=False)
         person = matcher.match(rows)
         rows.skip(np.isnan(label), "no label")
@@ -73,18 +86,15 @@ def _read(study: Study, reader: TableReader, score: str | None, *, dates_require
     return table
 
 
-def _labels(rows: Rows, score: str | None, settings: LabelSettings) -> Floats:
+def _labels(rows: Rows, score: str | None, cutoff: float, meanings: dict[str, int]) -> Floats:
     if score:
         scores = rows.checked_numbers(score)
-        return np.where(np.isnan(scores), np.nan, scores >= (settings.cutoff or 0))
-    label = rows.apply("label", _label, np.float64)
-    rows.reject(np.isinf(label), "label is not 1 or 0 (map classes with tables.labels.recode, or set labels.score)")
+        return np.where(np.isnan(scores), np.nan, scores >= cutoff)
+    label = rows.apply(
+        "label", lambda text: meanings.get(word, math.inf) if (word := label_word(text)) else math.nan, np.float64
+    )
+    rows.reject(np.isinf(label), "label is not 1 or 0, or a class (map yours with tables.labels.recode)")
     return label
-
-
-def _label(text: str) -> float:
-    # "None" could be the name of a class, so it is not taken for a blank.
-    return math.nan if is_blank(text) and text.casefold() != "none" else _WORDS.get(text.casefold(), math.inf)
 
 
 def _refuse_conflicts(reader: TableReader, table: pl.DataFrame, keys: list[str], remedy: str) -> None:

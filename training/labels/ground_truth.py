@@ -8,6 +8,7 @@ import polars as pl
 from mhrisk.arrays import Flags, Floats, person_day_key
 from mhrisk.errors import InputError
 from mhrisk.features import study_windows
+from mhrisk.frames import as_series
 from mhrisk.reading.sources import files_at, find_table
 from mhrisk.study.survey import Study
 from mhrisk.windows import Windows, windows_ending_on
@@ -32,6 +33,8 @@ def read_ground_truth(study: Study, labels_file: Path | None = None) -> GroundTr
 
 def label_table(study: Study, truth: GroundTruth) -> pl.DataFrame:
     label = pl.Series("label", truth.verdicts.label, nan_to_null=True).cast(pl.Int64)
+    if truth.class_of_person is not None:
+        label = pl.Series("label", truth.classes).gather(as_series("", truth.class_of_person).cast(pl.Int64))
     return pl.DataFrame([study.participants.id_column, label, truth.evidence])
 
 
@@ -57,10 +60,10 @@ def timing_of(study: Study) -> str:
 
 
 def window_labels(study: Study, truth: GroundTruth, verdicts: Verdicts, windows: Windows, timing: str) -> Floats:
-    """1, 0, or NaN for a window that is left out."""
+    """1 or 0, or a class's index; NaN for a window that is left out."""
     person, end = windows.person, windows.end
     if timing == "ever":
-        return verdicts.label[person]
+        return (verdicts.label if truth.class_of_person is None else truth.class_of_person)[person]
     if not truth.is_dated:
         raise InputError(f'labels.timing = "{timing}" needs labels with a date column')
     if timing == "known" and truth.assessments:

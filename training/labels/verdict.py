@@ -1,5 +1,6 @@
 """What is known of each participant's mental health, and since when."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -47,6 +48,8 @@ class GroundTruth:
     evidence: pl.Series
     followed_until: Integers
     is_dated: bool = True
+    classes: Sequence[str] = ()  # only where there are more than two; a case is then of any but the first
+    class_of_person: Floats | None = None
     assessments: Assessments | None = None
     coverage: Coverage | None = None
     has_claims: Flags | None = None

@@ -96,6 +96,8 @@ export class Detail {
       };
       return { ...input, field: valueField(input, this.#row.values[index], onChange) };
     });
+    // The model makes these itself, so they have a contribution but no value to change.
+    inputs.push(...this.#model.derived_features);
     this.#waterfall = new Waterfall(inputs.sort((a, b) => size(b) - size(a)));
   }
 

@@ -1,0 +1,30 @@
+"""The small records that a manifest is made of."""
+
+from pydantic import Field
+
+from mhrisk.plan import InputType, Stored
+
+
+class Input(Stored):
+    name: str
+    type: InputType
+    description: str
+    categories: list[str] | None = Field(default=None, exclude_if=lambda categories: categories is None)
+
+
+class Summary(Stored):
+    """How an input, or the score, was distributed in training. It holds no one's record."""
+
+    missing_share: float
+    typical: float | str | None  # the median or the mode; None if it was always missing
+    low: float | None = None
+    high: float | None = None
+    cuts: list[float] = []
+    shares: list[float] = []  # of known values: in each category, or up to each cut and then above the last
+
+
+class Calibration(Stored):
+    """The probability's log-odds are `intercept + slope *` the score's."""
+
+    slope: float = 1
+    intercept: float = 0

@@ -1,0 +1,89 @@
+"""Change within a window, and departure from the person's own earlier windows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mhrisk.arrays import Floats
+from mhrisk.signals.glucose import meal_mean
+from mhrisk.signals.groups import Groups
+from mhrisk.signals.signal import Signal
+from mhrisk.signals.view import View
+
+CHANGE = "change"
+Halves = Callable[[View], tuple[Floats, Floats]]
+
+
+def _means_of_halves(column: str, view: View) -> tuple[Floats, Floats]:
+    """By the records that have a value. Of an odd number, the earlier half gets the middle one."""
+    value = view.value(column)
+    known_before = np.concatenate([[0], np.cumsum(~np.isnan(value.values))])
+    rank = known_before[:-1] - view.for_each_record(known_before[view.offsets[:-1]])
+    is_early = 2 * rank < view.for_each_record(value.count)
+    return value.where(is_early).mean, value.where(~is_early).mean
+
+
+def _counts_of_halves(column: str, view: View) -> tuple[Floats, Floats]:
+    """By the window's dates. Of an odd number, the middle date is in neither half, so a steady habit has no gap."""
+    value, half = view.value(column), view.windows.days // 2
+    return value.where(view.day < half).count, value.where(view.day >= view.windows.days - half).count
+
+
+def _gap_signals(name: str, subject: str, pair: Halves, between: str) -> Iterator[Signal]:
+    def signed(view: View) -> Floats:
+        first, second = view.remember(pair, lambda: pair(view))
+        return second - first
+
+    yield Signal(
+        name,
+        f"Size of the gap in {subject} {between}.",
+        f"a gap of {{}} in {subject} {between}",
+        lambda view: np.abs(signed(view)),
+    )
+    yield Signal(f"{name}_signed", f"Rise in {subject} {between}.", f"{subject} moved by {{}} {between}", signed)
+
+
+def _half_signals(prefix: str, subject: str, of: str, pair: Halves) -> Iterator[Signal]:
+    def half(place: int, view: View) -> Floats:
+        return view.remember(pair, lambda: pair(view))[place]
+
+    for place, (name, words) in enumerate((("first_half", "earlier"), ("second_half", "later"))):
+        description = f"The {subject} in the {words} half of the window's {of}."
+        yield Signal(f"{prefix}_{name}", description, f"{subject} {{}} in the {words} half", partial(half, place))
+    yield from _gap_signals(f"{prefix}_change", subject, pair, "from the earlier half to the later")
+
+
+def value_change_signals(prefix: str, column: str, label: str) -> Iterator[Signal]:
+    yield from _half_signals(prefix, f"average {label}", "records", partial(_means_of_halves, column))
+    yield from _half_signals(
+        f"{prefix}_count", f"number of {label} records", "dates", partial(_counts_of_halves, column)
+    )
+
+
+def meal_gap_signals() -> Iterator[Signal]:
+    def pair(view: View) -> tuple[Floats, Floats]:
+        return meal_mean("before", view), meal_mean("after", view)
+
+    return _gap_signals("glucose_meal_gap", "average glucose (mg/dL)", pair, "from before meals to after")
+
+
+def _departure(by_window: Floats) -> Floats:
+    earlier = by_window[:, :-1]
+    departure: Floats = (
+        by_window[:, -1] - Groups(earlier.ravel(), np.arange(0, earlier.size + 1, earlier.shape[1])).mean
+    )
+    return departure
+
+
+def departure_signal(signal: Signal, earlier_windows: int) -> Signal:
+    return replace(
+        signal,
+        name=f"{signal.name}_vs_usual",
+        description=f"Departure from the person's own last {earlier_windows} windows in: {signal.description}",
+        phrase=f"change from their own usual: {signal.phrase}",
+        counts_interactions=False,
+        earlier_windows=earlier_windows,
+        over_moments=_departure,
+    )

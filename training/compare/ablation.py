@@ -1,0 +1,124 @@
+"""The evolution paper's ablation: undersampling (U), feature selection (F) and generated features (G).
+
+As in the paper, undersampling serves only the selection, so it has no variant without F.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.tree import DecisionTreeClassifier
+
+from mhrisk.arrays import Flags, Floats
+from mhrisk.errors import InputError
+from mhrisk.model.preparation import Preparation
+from mhrisk.parallel import in_threads
+from mhrisk.progress import Progress
+from mhrisk.signals.moments import EVOLUTION
+from training.compare.estimators import fit_matrix
+from training.compare.selection import discretised, information_gain, select_features
+from training.evaluation.auc import auc
+from training.evaluation.measures import Figures, confusion, threshold_measures
+from training.folds import fold_of_row, spread_sample
+from training.instances import Instances
+from training.preparing import prepare, raw_matrix
+from training.task import Task
+
+VARIANTS = ("---", "-F-", "UF-", "--G", "-FG", "UFG")
+_MOST_ROWS = 10_000
+_FEWEST_IN_A_CLASS = 20
+_RANKED = 15
+_CLASSIFIERS: dict[str, Callable[[int], Any]] = {
+    "random_forest": lambda _: RandomForestClassifier(100, random_state=0),
+    # scikit-learn has no C4.5; this splits by entropy too, and its leaf size stands in for the pruning.
+    "decision_tree": lambda _: DecisionTreeClassifier(criterion="entropy", min_samples_leaf=10, random_state=0),
+    "naive_bayes": lambda _: GaussianNB(),
+    "knn": KNeighborsClassifier,
+}
+
+
+def ablate(task: Task, instances: Instances, ks: Sequence[int], folds: int, seed: int, progress: Progress) -> Figures:
+    if not any(feature.family == EVOLUTION for feature in task.features):
+        raise InputError("--ablation needs features.evolution = true")
+    random = np.random.default_rng([seed, 4])
+    partitions = dict(_partitions(instances[spread_sample(instances, _MOST_ROWS, random)], task))
+    rows, rankings = list[Figures](), {}
+    with progress.stage("Ablation", len(partitions) * len(ks) * folds) as advance:
+        for name, part in partitions.items():
+            fold = fold_of_row(part, folds, random)
+            rankings[name] = _ranking(task, part, seed)
+            for k in ks:
+                with_k = replace(task, settings=task.settings.model_copy(update={"neighbours": k}))
+                scores = defaultdict[tuple[str, str], Floats](lambda part=part: np.empty(len(part)))  # type: ignore[misc]
+                for index in range(folds):
+                    for key, values in _fold_scores(with_k, part[fold != index], part[fold == index], seed).items():
+                        scores[key][fold == index] = values
+                    advance(1)
+                rows += [
+                    {
+                        "partition": name,
+                        "k": k,
+                        "classifier": classifier,
+                        "variant": variant,
+                        "auc": auc(part.label, values),
+                    }
+                    | threshold_measures(**confusion(part.label, values >= 0.5))
+                    for (classifier, variant), values in scores.items()
+                ]
+    return {"results": rows, "information_gain": rankings}
+
+
+def _partitions(instances: Instances, task: Task) -> Iterator[tuple[str, Instances]]:
+    yield "all", instances
+    if any(feature.name == "gender" for feature in task.features):
+        gender = instances.column("gender")
+        for level in sorted(set(gender) - {None}):
+            if (part := instances[gender == level]).smallest_class >= _FEWEST_IN_A_CLASS:
+                yield f"gender {level}", part
+
+
+def _selected(matrix: Floats, label: Floats, allowed: Flags, variant: str, seed: int) -> list[int]:
+    columns, rows = np.flatnonzero(allowed), np.arange(len(label))
+    if "U" in variant:
+        smaller, larger = sorted((rows[label == value] for value in (0, 1)), key=len)
+        rows = np.concatenate([smaller, np.random.default_rng(seed).choice(larger, len(smaller), replace=False)])
+    chosen: list[int] = columns[
+        select_features(matrix[rows][:, columns], label[rows]) if "F" in variant else slice(None)
+    ].tolist()
+    return chosen
+
+
+def _fold_scores(task: Task, train: Instances, test: Instances, seed: int) -> dict[tuple[str, str], Floats]:
+    manifest, matrix = prepare(task, train, seed)
+    preparation = Preparation(manifest)
+    tested = preparation.apply(raw_matrix(preparation.encoder, test))[0]
+    varies = np.array([len(np.unique(values)) > 1 for values in matrix.T])
+    is_plain = np.array(preparation.families) != EVOLUTION
+    columns = {
+        variant: _selected(matrix, train.label, varies & (is_plain | ("G" in variant)), variant, seed)
+        for variant in VARIANTS
+    }
+
+    def scores(key: tuple[str, str]) -> Floats:
+        classifier, chosen = _CLASSIFIERS[key[0]](min(task.settings.neighbours, len(train))), columns[key[1]]
+        return fit_matrix(classifier, matrix[:, chosen], train.label, takes_missing=False)(tested[:, chosen])
+
+    keys = list(itertools.product(_CLASSIFIERS, VARIANTS))
+    return dict(zip(keys, in_threads(scores, keys), strict=True))
+
+
+def _ranking(task: Task, instances: Instances, seed: int) -> list[Figures]:
+    """On everyone: it describes the data, and no score comes from it."""
+    manifest, matrix = prepare(task, instances, seed)
+    selected = _selected(matrix, instances.label, np.ones(matrix.shape[1], dtype=bool), "UFG", seed)
+    gains = [information_gain(bins, instances.label.astype(np.int64)) for bins in discretised(matrix).T]
+    ranked = np.argsort(gains, kind="stable")[::-1][:_RANKED].tolist()
+    return [
+        {"name": manifest.features[place].name, "bits": gains[place], "selected": place in selected} for place in ranked
+    ]
