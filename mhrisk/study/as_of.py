@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from mhrisk.arrays import DAY, NEVER, date_of
+from mhrisk.plan import FeaturePlan
 from mhrisk.study.participants import Participants
 from mhrisk.study.streams import Stream
 
@@ -15,20 +16,22 @@ _FEW_ROWS, _FEW_ROWS_SHARE = 5, 0.25
 _SHARE_AFTER_LONG_GAP, _SHARE_AFTER_SHORT_GAP = 0.02, 0.001
 
 
-def settle_as_of(streams: Collection[Stream], participants: Participants, inactivity_days: int) -> int | None:
+def settle_as_of(streams: Collection[Stream], participants: Participants, plan: FeaturePlan) -> int | None:
     records_on_day = sum((stream.records_on_day for stream in streams), Counter[int]())
     if not records_on_day:
         return None
     days, total = sorted(records_on_day, reverse=True), records_on_day.total()
     most_after_long_gap = max(_SHARE_AFTER_LONG_GAP * total, min(_FEW_ROWS, _FEW_ROWS_SHARE * total))
     most_after_short_gap = max(_SHARE_AFTER_SHORT_GAP * total, min(_FEW_ROWS, 0.01 * total))
+    # A short gap matters only where it would make everyone inactive: when all windows count back from its far side.
+    shares_an_end = plan.counts_back and all(stream.waves is None for stream in plan.streams.values())
+    short_gap = plan.inactivity_days if shares_an_end else NEVER
     as_of, later = days[0], 0
     for day, previous in pairwise(days):
         later += records_on_day[day]
         if later > most_after_long_gap:
             break
-        # A short gap matters once it is long enough to make everyone inactive.
-        is_short_gap = day - previous >= min(inactivity_days, _LONG_GAP_DAYS) and later <= most_after_short_gap
+        is_short_gap = day - previous >= short_gap and later <= most_after_short_gap
         if day - previous > _LONG_GAP_DAYS or is_short_gap:
             if _someone_joined(streams, participants, previous, as_of):
                 break

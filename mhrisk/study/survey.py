@@ -155,9 +155,7 @@ def _add_stream(study: Study, name: str, remembered: FeaturePlan | None) -> None
 
 def _settle_dates(study: Study) -> None:
     streams, fixed = study.streams.values(), study.settings.windows.as_of
-    study.newest_day = (
-        day_number(fixed) if fixed else settle_as_of(streams, study.participants, study.plan.inactivity_days)
-    )
+    study.newest_day = day_number(fixed) if fixed else settle_as_of(streams, study.participants, study.plan)
     if study.settings.participants.enrolment == "first_record":
         never = np.full(len(study.participants), NEVER)
         first = np.minimum.reduce([never, *(stream.first_day for stream in streams)])
