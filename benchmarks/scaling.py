@@ -23,12 +23,12 @@ def _row(work: str, done: Finished, tenth: Finished | None = None) -> Row:
 def run(bench: Bench) -> Iterator[Row]:
     model, out = bench.folder / "full-size-model", bench.folder / "out.parquet"
     for parquet in (False, True):
-        studies = [bench.study(people, parquet=parquet) for people in (FULL_SIZE // 10, FULL_SIZE)]
+        whole, tenth = bench.study(FULL_SIZE, parquet=parquet), None if parquet else bench.study(FULL_SIZE // 10)
         size = f"{FULL_SIZE:,} people, {'Parquet' if parquet else 'CSV'}"
         for command, before, after in (("features", (), out), ("train", (), model), ("score", (model,), out)):
-            tenth, full = (mhrisk(command, *before, study, "--out", after) for study in studies)
-            yield _row(f"`{command}`, {size}", full, tenth)
-        shutil.rmtree(studies[1])
+            smaller = mhrisk(command, *before, tenth, "--out", after) if tenth else None
+            yield _row(f"`{command}`, {size}", mhrisk(command, *before, whole, "--out", after), smaller)
+        shutil.rmtree(whole)
     million = bench.study(1_000_000, months=2, parquet=True)
     yield _row("`features`, a million people over two months", mhrisk("features", million, "--out", out))
     yield _row("`score`, the same", mhrisk("score", model, million, "--out", out, "--set", "scoring.check_feeds=false"))

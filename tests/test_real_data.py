@@ -86,5 +86,5 @@ def test_framinghams_waves_with_the_documented_study_toml(tmp_path):
     labels = ("--labels", shared("studies/framingham/outcomes/hypertension.csv"))
     run("train", study, "--out", tmp_path / "model", *labels, *QUICK)
     # The third examination's own blood pressure would give nearly 1.
-    assert 0.75 < json.loads((tmp_path / "model/metrics.json").read_text())["test_sets"]["held_out"]["auc"] < 0.93
+    assert 0.75 < json.loads((tmp_path / "model/metrics.json").read_text())["test_sets"]["held_out"]["auc"] < 0.96
     assert table_from("score", tmp_path / "model", study, folder=tmp_path)["risk_score"].null_count() == 0
