@@ -71,7 +71,7 @@ def population_stability_index(expected: Floats, found: Floats) -> float:
 
 
 def _shift(counts: Floats, summary: Summary, trained_on: int, limit: float, tests: int) -> dict[str, Any]:
-    from scipy.stats import chi2
+    from scipy.special import chdtri  # the chi-square's upper quantile
 
     people = counts.sum()
     training = np.array([*np.multiply(summary.shares, 1 - summary.missing_share), 0, summary.missing_share])
@@ -81,7 +81,7 @@ def _shift(counts: Floats, summary: Summary, trained_on: int, limit: float, test
     expected, found = ((shares[used] + floor) / (1 + floor * used.sum()) for shares in (training, counts / people))
     psi = population_stability_index(expected, found)
     # With no shift the index is a scaled chi-square, so small samples give large values by chance.
-    by_chance = float(chi2.isf(_FALSE_ALARM_RATE / tests, max(used.sum() - 1, 1))) * (1 / people + 1 / trained_on)
+    by_chance = float(chdtri(max(used.sum() - 1, 1), _FALSE_ALARM_RATE / tests)) * (1 / people + 1 / trained_on)
     return {
         "psi": psi,
         "psi_by_chance": by_chance,

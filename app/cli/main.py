@@ -48,5 +48,7 @@ def main(arguments: list[str] | None = None) -> None:
         typer.echo(f"error: {error}", err=True)
         sys.exit(BAD_INPUT)
     except OSError as error:
+        if "libgomp" in str(error) or "libomp" in str(error):
+            error = OSError("LightGBM needs OpenMP: run `apt-get install libgomp1`, or on macOS `brew install libomp`")
         typer.echo(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", err=True)
         sys.exit(BAD_INPUT)
