@@ -40,7 +40,7 @@ class Bench:
     def instances(self, participants: int, offset: int = 0) -> tuple[Task, Instances]:
         study = open_study(self.study(participants, parquet=True, offset=offset))
         features = features_of(study.plan)
-        instances = build_cohort(study, read_ground_truth(study), features, meter_users_only=True).instances
+        instances = build_cohort(study, read_ground_truth(study), features, for_training=True).instances
         return Task(study.plan, features, ModelSettings()), instances.labelled()
 
     @cached_property

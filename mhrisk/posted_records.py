@@ -17,7 +17,7 @@ from mhrisk.study.glucose_values import MG_DL, MMOL_L, NO_UNIT, in_wrong_unit
 from mhrisk.study.ordering import in_order_once, take
 from mhrisk.study.participants import Participants, index_zones
 from mhrisk.study.stream_rules import TIMESTAMP, VALUE, Levels, Records, StreamCleaner, stream_columns
-from mhrisk.windows import LEFT, STATUSES, Windows
+from mhrisk.windows import LEFT, STATUSES, Windows, latest_interaction
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,18 @@ def inputs_from_records(model: Model, people: Sequence[Person]) -> tuple[Floats,
     )
     windows = Windows(np.arange(len(people)), days("window_end"), plan.days)
     streams = {name: _clean(plan, name, people, participants) for name in plan.streams}
+    has_left = participants.left < windows.end
+    for name, (records, _) in streams.items():
+        if plan.streams[name].waves:
+            windows = _ending_at_the_last_wave(windows, records)
     features = compute_features(plan, model.inputs, participants, streams, windows)
-    status = np.where(participants.left < windows.end, STATUSES.index(LEFT), features.status)
+    status = np.where(has_left, STATUSES.index(LEFT), features.status)
     return model.encoder.raw(features.columns.__getitem__, len(people)), status
+
+
+def _ending_at_the_last_wave(windows: Windows, records: Records) -> Windows:
+    last = latest_interaction(windows, [records])
+    return Windows(windows.person, np.where(last > -NEVER, last, windows.end), windows.days)
 
 
 def warm_up(model: Model) -> None:

@@ -143,3 +143,15 @@ def test_a_rule_and_both_imputations_in_compare(tmp_path):
     )
     assert aucs.pop("rule") == pytest.approx((rates[1] + 1 - rates[0]) / 2)
     assert min(aucs.values()) > 0.85
+
+
+def test_records_of_one_date_show_no_change(tmp_path):
+    walk = "participant_id,timestamp,steps\n" + "".join(f"a,2020-01-08,{steps}\n" for steps in (180, 160, 140, 120))
+    assert_has(window(tmp_path, CHANGE + WALK, walk=walk), {"walk_steps_first_half": 150, "walk_steps_change": 0})
+
+
+def test_a_value_that_one_person_has_never_reaches_the_model_folder(tmp_path):
+    study = walkers(tmp_path, weeks=1)
+    edit(study, "walk", lambda table: table.with_columns(weight=pl.when(participant_id="person-0007").then(987.25)))
+    run("train", study, "--out", tmp_path / "model", *QUICK, "--set", 'streams.walk.values=["steps", "weight"]')
+    assert [path.name for path in (tmp_path / "model").rglob("*.*") if "987.2" in path.read_text()] == []

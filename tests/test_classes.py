@@ -1,6 +1,7 @@
 """Labels with more than two classes, and several outcomes of one study."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from tests.cohorts import walkers
 from tests.support import QUICK, features_of, refused, run, serving, table_from
 from tests.test_service import predictions, windows_of
 from tests.test_training import metrics_of
+from training.labels.classes import settle_classes
 
 CLASSES = ["none", "borderline", "diabetes"]
 
@@ -86,7 +88,7 @@ def test_two_named_classes_need_their_order_and_labels_must_fit_the_model(traine
     assert "labels.classes" in refused("labels", study, "--out", tmp_path / "out.csv", *merged)
     named = table_from("labels", study, *merged, "--set", 'labels.classes=["none", "diabetes"]', folder=tmp_path)
     assert named["label"].sum() == 100
-    assert "label is not" in refused("evaluate", trained, walkers(tmp_path / "binary"), "--out", tmp_path / "out")
+    assert "not the model's" in refused("evaluate", trained, walkers(tmp_path / "binary"), "--out", tmp_path / "out")
 
 
 def test_several_outcomes_get_a_model_each(tmp_path):
@@ -98,3 +100,21 @@ def test_several_outcomes_get_a_model_each(tmp_path):
     run("train", study, "--outcomes", study / "outcomes", "--out", tmp_path / "models", *QUICK)
     aucs = [metrics_of(tmp_path / "models" / name)["test_sets"]["held_out"]["auc"] for name in ("low_mood", "noise")]
     assert aucs[0] > 0.9 > 0.65 > aucs[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "classes"),
+    [
+        ({"borderline": 50, "diabetes": 40, "none": 30}, CLASSES),
+        ({"2": 50, "0": 40, "1": 30}, ["0", "1", "2"]),
+        ({"0": 68, "1": 40, "9": 12}, None),
+        ({"0": 68, "1": 40, "-1": 12}, None),
+        ({"red": 50, "green": 40, "blue": 30}, None),
+    ],
+)
+def test_the_healthy_class_is_never_guessed(words, classes):
+    if classes:
+        assert settle_classes(Counter(words), [], "labels.csv")[1] == classes
+    else:
+        with pytest.raises(mhrisk.InputError, match=r"labels\.classes"):
+            settle_classes(Counter(words), [], "labels.csv")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from datetime import date
 
 import lightgbm as lgb
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.metrics import mutual_info_score
 import mhrisk
 from mhrisk.model.evolution import Evolution, Evolver, Moment, evolution_features
 from mhrisk.model.prototypes import Space
+from mhrisk.posted_records import Person, inputs_from_records
 from mhrisk.settings import ModelSettings
 from tests.cohorts import walkers
 from tests.support import QUICK, features_of, refused, run, serving, table_from, write_study
@@ -179,3 +181,51 @@ def test_the_ablation_and_the_families_in_compare(tmp_path):
     assert "steps" in ablation["information_gain"]["all"][0]["name"]
     assert "Ablation: gender female" in (tmp_path / "out/compare.html").read_text()
     assert "features.evolution" in refused("compare", study, "--ablation", "--set", "features.evolution=false")
+
+
+def examined(folder, dated):
+    """Weight is noise and the label is a high weight at the same wave, so any accuracy is a leak."""
+    weight = np.random.default_rng(0).normal(80, 10, (200, 3)).round(1)
+    # A third leave after the second wave, and one row is mistyped as a fourth.
+    rows = [
+        (f"p{n:03}", f"{2000 + 6 * wave}-01-01", wave + 1, weight[n, wave])
+        for n in range(200)
+        for wave in range(2 + (n % 3 > 0))
+    ]
+    exams = pl.DataFrame(rows, ["participant_id", "timestamp", "wave", "weight"], orient="row")
+    labels = exams.select("participant_id", date="timestamp", label=(pl.col("weight") > 80).cast(int))
+    labels = labels if dated else labels.unique("participant_id", keep="last").drop("date")
+    people = exams.select("participant_id", enrolled_on=pl.lit("2000-01-01")).unique()
+    tables = {
+        "participants": people.write_csv(),
+        "exams": exams.write_csv() + "p001,2012-01-01,4,80\n",
+        "labels": labels.write_csv(),
+    }
+    return write_study(folder / "study", WAVES, **tables), exams
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_no_label_comes_from_a_wave_that_is_a_feature(dated, tmp_path):
+    study, _ = examined(tmp_path, dated)
+    instances = prepared(study)[2].instances
+    assert len(instances) == 133
+    assert auc(instances.label, instances.column("evolution_exams_weight_t2")) == pytest.approx(0.5, abs=0.12)
+    assert "must hold all" in refused("check", study, "--set", "windows.days=28")
+
+
+def test_posted_waves_agree_with_score(tmp_path):
+    study, exams = examined(tmp_path, dated=False)
+    run("train", study, "--out", tmp_path / "model", *QUICK, "--set", "model.members=2")
+    expected = table_from("score", tmp_path / "model", study, folder=tmp_path).filter(participant_id="p002")
+    records = exams.filter(participant_id="p002").drop("participant_id").to_dicts()
+    person, model = (
+        Person(date(2000, 1, 1), date(2012, 1, 1), {}, {"exams": records}),
+        mhrisk.load_model(tmp_path / "model"),
+    )
+    assert model.run(*inputs_from_records(model, [person])).risk_score.tolist() == expected["risk_score"].to_list()
+
+
+def test_excluding_a_signal_excludes_what_follows_it_over_time(tmp_path):
+    task = train.define_task(prepared(walkers(tmp_path, toml=BOTH), "model.exclude=walk_steps_mean")[0])
+    assert [feature.name for feature in task.features if "steps_mean" in feature.name] == []
+    assert "evolution_walk_count_t1" in [feature.name for feature in task.features]

@@ -28,7 +28,7 @@ SMALL = {"num_leaves": 4, "num_iterations": 30, "min_data_in_leaf": 5}
 def prepared(folder, *overrides):
     study = open_study(folder, overrides)
     truth = read_ground_truth(study)
-    return study, truth, build_cohort(study, truth, features_of(study.plan), meter_users_only=True)
+    return study, truth, build_cohort(study, truth, features_of(study.plan), for_training=True)
 
 
 def fit(folder, seed=0, **settings):

@@ -32,7 +32,10 @@ def use_models_label_rules(model: Model, study: Study) -> None:
         key: value for key, value in remembered.items() if key not in {*own.model_fields_set, "score", "cutoff"}
     }
     inherited |= {"classes": model.manifest.classes} if model.manifest.classes else {}
-    study.settings = study.settings.model_copy(update={"labels": own.model_copy(update=inherited)})
+    features = study.settings.features.model_copy(update=model.manifest.settings.get("features", {}))
+    study.settings = study.settings.model_copy(
+        update={"labels": own.model_copy(update=inherited), "features": features}
+    )
 
 
 def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress: Progress = SILENT) -> Figures:
@@ -40,7 +43,7 @@ def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress
     if list(truth.classes) != model.manifest.classes:
         raise InputError(f"the labels' classes are not the model's ({', '.join(model.manifest.classes) or '1 and 0'})")
     names = {*model.encoder.names, *model.manifest.plan.attributes}
-    cohort = build_cohort(study, truth, features_of(study.plan, names), meter_users_only=False, progress=progress)
+    cohort = build_cohort(study, truth, features_of(study.plan, names), for_training=False, progress=progress)
     instances = cohort.instances.labelled()
     if not instances.smallest_class:
         raise InputError("the labels have only one class among eligible windows, so there is nothing to measure")

@@ -14,6 +14,7 @@ from mhrisk.features import Columns, study_features
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import Feature
 from mhrisk.study.survey import Study
+from mhrisk.study.waves import came_to_a_later_wave
 from mhrisk.windows import INACTIVE, NO_DATA, NOT_ENROLLED, WINDOW_STATUSES, Windows
 from training.cleaning import cleaning_steps
 from training.labels.ground_truth import labelled_windows, timing_of, window_labels
@@ -100,16 +101,22 @@ def build_cohort(
     truth: GroundTruth,
     features: Sequence[Feature],
     *,
-    meter_users_only: bool,
+    for_training: bool,
     progress: Progress = SILENT,
 ) -> Cohort:
     windows, timing = labelled_windows(study, truth), timing_of(study)
     label = window_labels(study, truth, truth.verdicts, windows, timing)
     by_claims = window_labels(study, truth, truth.by_claims, windows, timing) if truth.by_claims else label + np.nan
     used_meter = np.ones(len(windows), dtype=bool)
-    if meter_users_only and "glucose" in study.streams:
+    if for_training and "glucose" in study.streams:
         used_meter = study.streams["glucose"].first_day[windows.person] <= study.as_of
     cleaning = [(words, passes[windows.person]) for words, passes in cleaning_steps(study)]
+    for name, stream in study.plan.streams.items():
+        if stream.waves and for_training and not (study.settings.features.use_last_wave or truth.assessments):
+            # Their label comes from a wave whose measurements are features.
+            cleaning.append(
+                ("Missed the label's wave", came_to_a_later_wave(study.streams[name], stream.waves)[windows.person])
+            )
     wanted = np.logical_and.reduce(
         [used_meter, ~(np.isnan(label) & np.isnan(by_claims)), *(passes for _, passes in cleaning)]
     )
@@ -125,7 +132,7 @@ def build_cohort(
                 columns[name][kept : kept + count] = values[keep]
             done, kept = rows.stop, kept + count
             advance(len(part.windows))
-    steps = [("Never used the meter", used_meter)] if meter_users_only and "glucose" in study.streams else []
+    steps = [("Never used the meter", used_meter)] if for_training and "glucose" in study.streams else []
     steps += cleaning
     steps += [(words, status != WINDOW_STATUSES.index(name)) for name, words in _LEFT_OUT.items()]
     funnel = _funnel(len(study.participants), windows, [*steps, ("Label unclear or unknown", wanted)])

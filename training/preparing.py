@@ -45,7 +45,9 @@ def prepare(task: Task, instances: Instances, seed: int) -> tuple[Manifest, Floa
         manifest, matrix = _with_evolution(task, manifest, matrix, moments, instances, random)
     elif manifest.imputation:
         matrix = _applied(Preparation(manifest), matrix)
-    matrix[:, [place for place, feature in enumerate(task.features) if not feature.is_learnt_from]] = 0
+    for place, feature in enumerate(task.features):
+        if not feature.is_learnt_from or summaries[feature.name].typical is None:
+            matrix[:, place] = 0
     return manifest, matrix
 
 

@@ -14,7 +14,7 @@ def fit_space(inputs: Sequence[Input], points: Floats) -> Space:
     scales = []
     for entry, values in zip(inputs, points.T, strict=True):
         known = values[~np.isnan(values)]
-        spread = np.ptp(np.quantile(known, [0.05, 0.95])) if len(known) else 0
+        spread = np.ptp(np.quantile(known, [0.05, 0.95])) if len(known) >= FEWEST_PEOPLE else 0
         scales.append(0.0 if entry.type == "category" else float(f"{spread or 1:.6g}"))
     return Space(inputs=[entry.name for entry in inputs], scales=scales)
 

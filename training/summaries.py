@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mhrisk.arrays import Floats
 from mhrisk.model.manifest_parts import Input, Summary
+from mhrisk.model.prototypes import FEWEST_PEOPLE
 from mhrisk.signals.catalogue import Feature
 from training.instances import Instances
 
@@ -24,10 +25,19 @@ def describe_inputs(features: Sequence[Feature], instances: Instances) -> tuple[
             categories, summaries[feature.name] = _summarise_categories(values)
         else:
             summaries[feature.name] = summarise_numbers(values)
+            if is_known_for_few(values, instances):
+                missing_share = summaries[feature.name].missing_share
+                summaries[feature.name] = Summary(missing_share=missing_share, typical=None, shares=[1.0])
         inputs.append(
             Input(name=feature.name, type=feature.type, description=feature.description, categories=categories)
         )
     return inputs, summaries
+
+
+def is_known_for_few(values: Floats, instances: Instances) -> bool:
+    """Any summary of such a column, or any split on it, would be those people's own figures."""
+    known = ~np.isnan(values)
+    return not known.all() and int(np.count_nonzero(np.bincount(instances.group[known]))) < FEWEST_PEOPLE
 
 
 def _summarise_categories(values: NDArray[Any]) -> tuple[list[str], Summary]:

@@ -70,7 +70,7 @@ def train(study: Study, truth: GroundTruth, out: Path, seed: int = 0, progress: 
 
 
 def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, progress: Progress) -> Figures:
-    cohort = build_cohort(study, truth, features_of(study.plan), meter_users_only=True, progress=progress)
+    cohort = build_cohort(study, truth, features_of(study.plan), for_training=True, progress=progress)
     split = split_cohort(study, truth, cohort, np.random.default_rng([seed, 1]))
     check_classes(split.train, truth.classes)
     with progress.stage("Tuning and fitting", task.steps) as advance:
@@ -112,11 +112,18 @@ def define_task(study: Study) -> Task:
 
 
 def _without(features: Sequence[Feature], patterns: Sequence[str]) -> list[Feature]:
-    names, excluded = {feature.name.lower(): feature.name for feature in features}, set[str]()
+    """A signal that follows another over time goes with it."""
+    excluded = set[str]()
     for pattern in patterns:
-        if not (matches := fnmatch.filter(names, (pattern if "*" in pattern else feature_name(pattern)).lower())):
+        wanted = (pattern if "*" in pattern else feature_name(pattern)).lower()
+        matches = [
+            feature.name
+            for feature in features
+            if fnmatch.filter([feature.name.lower(), feature.signal.source.lower() if feature.signal else ""], wanted)
+        ]
+        if not matches:
             raise InputError(f"setting model.exclude: {pattern} is not an attribute or a signal of this study")
-        excluded.update(names[match] for match in matches)
+        excluded.update(matches)
     kept = []
     for feature in features:
         if feature.name not in excluded:

@@ -70,9 +70,15 @@ def train(
     # Each outcome's report shows its own labels table, and all are read before any long work starts.
     studies = [replace(study, reports=list(study.reports)) for _ in jobs]
     truths = [read_ground_truth(own, path) for own, path in zip(studies, jobs.values(), strict=True)]
+    failures = []
     for destination, own, truth in zip(jobs, studies, truths, strict=True):
         tell_what_was_read(own.reports)
-        _print_findings(train(own, truth, destination, seed, console), destination)
+        try:
+            _print_findings(train(own, truth, destination, seed, console), destination)
+        except InputError as error:
+            failures.append(f"{destination.name}: {error}" if outcomes else str(error))
+    if failures:
+        raise InputError("\n".join(failures))
 
 
 def evaluate(

@@ -70,7 +70,7 @@ class _Scorer:
     def __init__(self, model: Model, study: Study, all_windows: bool, contributions: bool) -> None:
         self._model, self._study, self._reasons = model, study, ReasonWriter(model)
         self._all_windows, self._contributions = all_windows, contributions
-        self.has_left = (study.participants.left < study.as_of) & study.plan.counts_back
+        self.has_left = (study.participants.left < study.as_of) & (study.plan.anchor != "enrolment")
 
     def score(self, part: WindowFeatures) -> pl.DataFrame:
         model, plan, windows = self._model, self._study.plan, part.windows

@@ -22,7 +22,14 @@ def _means_of_halves(column: str, view: View) -> tuple[Floats, Floats]:
     known_before = np.concatenate([[0], np.cumsum(~np.isnan(value.values))])
     rank = known_before[:-1] - view.for_each_record(known_before[view.offsets[:-1]])
     is_early = 2 * rank < view.for_each_record(value.count)
-    return value.where(is_early).mean, value.where(~is_early).mean
+    shared = _mean_of_each_instant(view, value)
+    return shared.where(is_early).mean, shared.where(~is_early).mean
+
+
+def _mean_of_each_instant(view: View, value: Groups) -> Groups:
+    """Records of one instant, such as one date, have no order, so neither half may get the higher ones."""
+    starts = np.union1d(np.flatnonzero(np.diff(view.column("instant"))) + 1, view.offsets)
+    return view.groups(np.repeat(Groups(value.values, starts).mean, np.diff(starts))).where(~np.isnan(value.values))
 
 
 def _counts_of_halves(column: str, view: View) -> tuple[Floats, Floats]:
@@ -83,6 +90,7 @@ def departure_signal(signal: Signal, earlier_windows: int) -> Signal:
         name=f"{signal.name}_vs_usual",
         description=f"Departure from the person's own last {earlier_windows} windows in: {signal.description}",
         phrase=f"change from their own usual: {signal.phrase}",
+        source=signal.name,
         counts_interactions=False,
         earlier_windows=earlier_windows,
         over_moments=_departure,

@@ -36,7 +36,10 @@ def _relative(first: int, second: int, by_moment: Floats) -> Floats:
 
 def moment_signals(source: Signal, label: str, moments: int) -> Iterator[Signal]:
     """`source` gives a column for each moment, the earliest first. Moments are numbered from 1."""
-    prefix, source = f"{EVOLUTION}_{source.name}", replace(source, counts_interactions=False, learnt_from=True)
+    prefix, source = (
+        f"{EVOLUTION}_{source.name}",
+        replace(source, source=source.name, counts_interactions=False, learnt_from=True),
+    )
     for moment in range(1, moments + 1):
         yield replace(
             source,

@@ -21,6 +21,7 @@ class Signal:
     # on this window and on so many earlier ones.
     earlier_windows: int = 0
     over_moments: Callable[[Floats], Floats] | None = None
+    source: str = ""  # the signal that this one follows over time
     moment: int = 0  # from 1, if this is a value at one moment
 
 

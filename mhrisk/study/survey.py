@@ -190,11 +190,9 @@ def _settle_waves(study: Study) -> None:
         return
     stream = study.streams[names[0]]
     waves = usable_waves(stream, with_last=study.settings.features.use_last_wave)
-    days = (
-        study.plan.days
-        if "days" in study.settings.windows.model_fields_set
-        else days_to_hold(*wave_dates(stream, waves, study.as_of))
-    )
+    days = days_to_hold(*wave_dates(stream, waves, study.as_of))
+    if "days" in study.settings.windows.model_fields_set and study.plan.days < days:
+        raise InputError(f"setting windows.days: a window must hold all of a person's waves; remove it, or give {days}")
     plan = _with_stream(study, stream.name, study.plan.streams[stream.name].model_copy(update={"waves": waves}))
-    study.plan = plan.model_copy(update={"anchor": "waves", "days": days, "earlier_windows": 0})
+    study.plan = plan.model_copy(update={"anchor": "waves", "days": max(days, study.plan.days), "earlier_windows": 0})
     stream.report.note(f"features come from waves {', '.join(f'{wave:g}' for wave in waves)}")

@@ -89,7 +89,7 @@ def _selected(matrix: Floats, label: Floats, allowed: Flags, variant: str, seed:
         smaller, larger = sorted((rows[label == value] for value in (0, 1)), key=len)
         rows = np.concatenate([smaller, np.random.default_rng(seed).choice(larger, len(smaller), replace=False)])
     chosen: list[int] = columns[
-        select_features(matrix[rows][:, columns], label[rows]) if "F" in variant else slice(None)
+        select_features(matrix[rows][:, columns], label[rows]) if "F" in variant and len(columns) else slice(None)
     ].tolist()
     return chosen
 
@@ -107,6 +107,8 @@ def _fold_scores(task: Task, train: Instances, test: Instances, seed: int) -> di
 
     def scores(key: tuple[str, str]) -> Floats:
         classifier, chosen = _CLASSIFIERS[key[0]](min(task.settings.neighbours, len(train))), columns[key[1]]
+        if not chosen:
+            return np.full(len(test), train.label.mean())
         return fit_matrix(classifier, matrix[:, chosen], train.label, takes_missing=False)(tested[:, chosen])
 
     keys = list(itertools.product(_CLASSIFIERS, VARIANTS))

@@ -43,7 +43,7 @@ def compare(
     """Where there are more than two classes, it compares on "any class but the first"."""
     task, rule = define_task(study), list(rule_features(study))
     candidates, skipped = _choose(candidates_for(task, has_rule=bool(rule)), names)
-    instances = build_cohort(study, truth, [*task.features, *rule], meter_users_only=True, progress=progress).instances
+    instances = build_cohort(study, truth, [*task.features, *rule], for_training=True, progress=progress).instances
     instances = instances.labelled()
     check_classes(instances)
     folds, random = study.settings.evaluation.folds, np.random.default_rng([seed, 2])

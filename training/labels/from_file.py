@@ -39,7 +39,7 @@ def truth_from_file(study: Study, paths: Sequence[Path], *, is_own_table: bool) 
         lambda rows: _labels(rows, score, settings.cutoff or 0, meanings),
         dates_required=uses_dates and reader.has("date"),
     )
-    if uses_dates:
+    if uses_dates or study.plan.anchor == "waves":
         _refuse_conflicts(reader, table, ["person", "day"], "on one date; keep one of them")
     elif settings.timing is None:
         choices = 'set labels.timing to "ever", "known" or "new", or windows.anchor = "label"'

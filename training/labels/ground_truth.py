@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import Flags, Floats, person_day_key
+from mhrisk.arrays import Flags, Floats, Integers, person_day_key
 from mhrisk.errors import InputError
 from mhrisk.features import study_windows
 from mhrisk.frames import as_series
@@ -62,6 +62,8 @@ def timing_of(study: Study) -> str:
 def window_labels(study: Study, truth: GroundTruth, verdicts: Verdicts, windows: Windows, timing: str) -> Floats:
     """1 or 0, or a class's index; NaN for a window that is left out."""
     person, end = windows.person, windows.end
+    if study.plan.anchor == "waves" and truth.assessments:
+        return _next_assessment(truth.assessments, person, end + (not study.settings.features.use_last_wave))
     if timing == "ever":
         return (verdicts.label if truth.class_of_person is None else truth.class_of_person)[person]
     if not truth.is_dated:
@@ -85,3 +87,10 @@ def _latest_assessment(assessments: Assessments, windows: Windows) -> Floats:
     made = np.searchsorted(keys, person_day_key(windows.person, windows.end), side="right")
     is_own = np.append(-1, assessments.person)[made] == windows.person
     return np.where(is_own, np.append(np.nan, assessments.label)[made], np.nan)
+
+
+def _next_assessment(assessments: Assessments, person: Integers, first_day: Integers) -> Floats:
+    place = np.searchsorted(person_day_key(assessments.person, assessments.day), person_day_key(person, first_day))
+    return np.where(
+        np.append(assessments.person, -1)[place] == person, np.append(assessments.label, np.nan)[place], np.nan
+    )
