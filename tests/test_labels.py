@@ -44,7 +44,7 @@ def test_a_setting_restores_the_papers_rule(tmp_path):
 
 
 def test_a_file_beats_the_labels_table_which_beats_prescriptions(tmp_path):
-    table = "participant_id,label\na,no\nb,Yes\nc,TRUE\nd,0.0\ne,\n"
+    table = "participant_id,label\na,no\nb,Yes\nc,TRUE\nd,0.000e+00\ne,\n"
     assert labels(tmp_path, labels=table, **RECORDS) == [0, 1, 1, 0, None, None]
     (tmp_path / "mine.csv").write_text("Participant ID;Label\nf;1\n")
     assert labels(tmp_path, "--labels", tmp_path / "mine.csv", labels=table) == [None] * 5 + [1]

@@ -21,6 +21,8 @@ def label_word(text: str) -> str:
     """Empty for no label. `None` may be a class, so it is no blank."""
     if is_blank(text) and text.casefold() != "none":
         return ""
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+\d+", text):  # as numpy.savetxt writes 1
+        text = f"{float(text):g}"
     word = category_name(text) or ""
     return word if re.fullmatch(r"-\d+", word) else feature_name(word) or word
 
