@@ -233,8 +233,9 @@ def test_twenty_swaps_under_load_fail_no_request(model_folder, simulated_feature
             if not stop.wait(0.01):
                 answers.append(fresh(server, windows=windows[:2], top_k=1))
 
-    def by_both_workers(message, since):
-        return len({line["pid"] for line in events(server, message)[since:]}) == 2
+    def by_both_workers(message, since, words):
+        # In the middle of a slow copy a worker may also reload the old model, or refuse for another reason.
+        return len({line["pid"] for line in events(server, message)[since:] if words in str(line)}) == 2
 
     good = [stage(20)]
     staged.rename(live)
@@ -247,13 +248,14 @@ def test_twenty_swaps_under_load_fail_no_request(model_folder, simulated_feature
                 if is_bad and number != 18:
                     os.truncate(staged / "members/04.txt", 2000 + number)
                 message = "model refused" if is_bad else "model loaded"
-                since = len(events(server, message))
+                refusal = "never replaces a real one" if number == 18 else "04.txt fails its checksum"
+                since, words = len(events(server, message)), refusal if is_bad else version
                 if number % 3:
                     live.rename(tmp_path / f"old-{number}")
                     staged.rename(live)
                 else:  # the careless way: one file at a time, over the old ones
                     shutil.copytree(staged, live, dirs_exist_ok=True)
-                eventually(lambda: by_both_workers(message, since))  # noqa: B023
+                eventually(lambda: by_both_workers(message, since, words))  # noqa: B023
                 good += [version] * (not is_bad)
                 assert fresh(server, windows=[]).json()["model_version"] == good[-1]
         finally:
