@@ -1,8 +1,8 @@
-"""Random choices of participants. One person's windows are never on both sides."""
+"""Random choices of participants and of rows. One person's windows are never in two folds."""
 
 import numpy as np
 
-from mhrisk.arrays import Integers
+from mhrisk.arrays import Floats, Integers
 from training.instances import Instances
 
 
@@ -19,6 +19,12 @@ def share_of_people(instances: Instances, share: float, random: np.random.Genera
     """The same share of each class, rounded down."""
     classes = (instances.people[instances.class_of_person == label] for label in np.unique(instances.class_of_person))
     return np.sort(np.concatenate([random.permutation(people)[: int(share * len(people))] for people in classes]))
+
+
+def undersampled(label: Floats, rows: Integers, random: np.random.Generator) -> Integers:
+    """All of the smaller class among these rows, and as many drawn at random from the larger."""
+    smaller, larger = sorted((rows[label[rows] == value] for value in (0, 1)), key=len)
+    return np.sort(np.concatenate([smaller, random.choice(larger, len(smaller), replace=False)]))
 
 
 def spread_sample(instances: Instances, rows: int, random: np.random.Generator) -> Integers:

@@ -1,6 +1,6 @@
 """Labelled, eligible windows: what models are fitted to and tested on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -107,19 +107,8 @@ def build_cohort(
     windows, timing = labelled_windows(study, truth), timing_of(study)
     label = window_labels(study, truth, truth.verdicts, windows, timing)
     by_claims = window_labels(study, truth, truth.by_claims, windows, timing) if truth.by_claims else label + np.nan
-    used_meter = np.ones(len(windows), dtype=bool)
-    if for_training and "glucose" in study.streams:
-        used_meter = study.streams["glucose"].first_day[windows.person] <= study.as_of
-    cleaning = [(words, passes[windows.person]) for words, passes in cleaning_steps(study)]
-    for name, stream in study.plan.streams.items():
-        if stream.waves and for_training and not (study.settings.features.use_last_wave or truth.assessments):
-            # Their label comes from a wave whose measurements are features.
-            cleaning.append(
-                ("Missed the label's wave", came_to_a_later_wave(study.streams[name], stream.waves)[windows.person])
-            )
-    wanted = np.logical_and.reduce(
-        [used_meter, ~(np.isnan(label) & np.isnan(by_claims)), *(passes for _, passes in cleaning)]
-    )
+    steps = [(words, passes[windows.person]) for words, passes in _inclusion_rules(study, truth, for_training)]
+    wanted = np.logical_and.reduce([~(np.isnan(label) & np.isnan(by_claims)), *(passes for _, passes in steps)])
     # Pages that are never written cost nothing, so room for every wanted window beats joining parts.
     columns = {f.name: np.empty(wanted.sum(), object if f.type == "category" else np.float64) for f in features}
     status, done, kept = np.empty(len(windows), dtype=np.uint8), 0, 0
@@ -132,8 +121,6 @@ def build_cohort(
                 columns[name][kept : kept + count] = values[keep]
             done, kept = rows.stop, kept + count
             advance(len(part.windows))
-    steps = [("Never used the meter", used_meter)] if for_training and "glucose" in study.streams else []
-    steps += cleaning
     steps += [(words, status != WINDOW_STATUSES.index(name)) for name, words in _LEFT_OUT.items()]
     funnel = _funnel(len(study.participants), windows, [*steps, ("Label unclear or unknown", wanted)])
     if not kept:
@@ -141,6 +128,17 @@ def build_cohort(
         raise InputError(f"no window is both eligible and labelled ({lost or 'no one is enrolled for a whole window'})")
     keep = wanted & (status == 0)
     return Cohort(Instances(columns, np.arange(kept), windows[keep], label[keep]), by_claims[keep], funnel)
+
+
+def _inclusion_rules(study: Study, truth: GroundTruth, for_training: bool) -> Iterator[tuple[str, Flags]]:
+    """Each rule in words, and which people pass it."""
+    if for_training and "glucose" in study.streams:
+        yield "Never used the meter", study.streams["glucose"].first_day <= study.as_of
+    yield from cleaning_steps(study)
+    for name, stream in study.plan.streams.items():
+        if stream.waves and for_training and not (study.settings.features.use_last_wave or truth.assessments):
+            # Their label comes from a wave whose measurements are features.
+            yield "Missed the label's wave", came_to_a_later_wave(study.streams[name], stream.waves)
 
 
 def _funnel(participants: int, windows: Windows, steps: list[tuple[str, Flags]]) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from mhrisk.arrays import Flags, Floats
+from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.errors import InputError
 from mhrisk.model.preparation import Preparation
 from mhrisk.parallel import in_threads
@@ -25,7 +25,7 @@ from training.compare.estimators import fit_matrix
 from training.compare.selection import discretised, information_gain, select_features
 from training.evaluation.auc import auc
 from training.evaluation.measures import Figures, confusion, threshold_measures
-from training.folds import fold_of_row, spread_sample
+from training.folds import fold_of_row, spread_sample, undersampled
 from training.instances import Instances
 from training.preparing import prepare, raw_matrix
 from training.task import Task
@@ -84,10 +84,10 @@ def _partitions(instances: Instances, task: Task) -> Iterator[tuple[str, Instanc
 
 
 def _selected(matrix: Floats, label: Floats, allowed: Flags, variant: str, seed: int) -> list[int]:
-    columns, rows = np.flatnonzero(allowed), np.arange(len(label))
+    columns = np.flatnonzero(allowed)
+    rows: Integers = np.arange(len(label))
     if "U" in variant:
-        smaller, larger = sorted((rows[label == value] for value in (0, 1)), key=len)
-        rows = np.concatenate([smaller, np.random.default_rng(seed).choice(larger, len(smaller), replace=False)])
+        rows = undersampled(label, rows, np.random.default_rng(seed))
     chosen: list[int] = columns[
         select_features(matrix[rows][:, columns], label[rows]) if "F" in variant and len(columns) else slice(None)
     ].tolist()

@@ -46,11 +46,6 @@ class Binned:
     def subset(self, rows: Integers) -> lgb.Dataset:
         return self._all.subset(rows.tolist()).construct()
 
-    def undersampled(self, rows: Integers, random: np.random.Generator) -> Integers:
-        """All of the smaller class among these rows, and as many drawn at random from the larger."""
-        smaller, larger = sorted((rows[self.label[rows] == label] for label in (0, 1)), key=len)
-        return np.sort(np.concatenate([smaller, random.choice(larger, len(smaller), replace=False)]))
-
     def booster(self, train: Integers, params: Params, seed: int) -> lgb.Booster:
         return lgb.Booster(self._params | params | {"seed": seed}, self.subset(train))
 

@@ -18,7 +18,7 @@ from training.ensemble.boosting import Binned, Validated, grow
 from training.ensemble.calibration import choose_threshold, fit_calibration
 from training.ensemble.recipe import Params, Recipe, Shape, params_at, user_params
 from training.ensemble.search import Search, Trial, best_trial
-from training.folds import fold_of_row, spread_sample
+from training.folds import fold_of_row, spread_sample, undersampled
 from training.instances import Instances
 from training.preparing import prepare
 from training.summaries import summarise_numbers
@@ -139,7 +139,7 @@ def _check_splits(members: list[str], votes: Floats, fold: Integers) -> None:
 
 
 def _member_text(data: Binned, recipe: Recipe, seed: int) -> str:
-    draw = data.undersampled(np.arange(len(data.label)), np.random.default_rng(seed))
+    draw = undersampled(data.label, np.arange(len(data.label)), np.random.default_rng(seed))
     return grow(data.booster(draw, recipe.params, seed), recipe.rounds).model_to_string()
 
 
@@ -171,7 +171,9 @@ def _out_of_fold_votes(
 
     def predict(pair: tuple[int, int]) -> Floats:
         index, member = pair
-        draw = data.undersampled(sample[fold[sample] != index], np.random.default_rng([seeds[member], index + 1]))
+        draw = undersampled(
+            data.label, sample[fold[sample] != index], np.random.default_rng([seeds[member], index + 1])
+        )
         booster = data.booster(draw, recipes[member].params, seeds[member])
         return Validated(booster, validation[index]).predictions_after(recipes[member].rounds)
 

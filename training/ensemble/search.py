@@ -19,6 +19,7 @@ from mhrisk.progress import Advance
 from training.ensemble.boosting import Binned, Validated
 from training.ensemble.recipe import SPACE, START, Params, Point, Shape, params_at
 from training.evaluation.auc import auc
+from training.folds import undersampled
 from training.journal import Journal
 
 CHECKPOINTS = (50, 100, 150, 200, 300, 400, 550, 700, 1000)
@@ -93,7 +94,9 @@ class Search:
         @cache
         def booster(fold: int) -> Validated:
             # The same draws for all of a member's trials, so that they differ by their parameters alone.
-            draw = self._data.undersampled(self._folds[fold][0], np.random.default_rng([self._seed, member, fold]))
+            draw = undersampled(
+                self._data.label, self._folds[fold][0], np.random.default_rng([self._seed, member, fold])
+            )
             return Validated(self._data.booster(draw, params, member), self._validation[fold])
 
         @cache
