@@ -16,7 +16,7 @@ from mhrisk.features import compute_features
 from mhrisk.plan import FeaturePlan, StreamPlan
 from mhrisk.signals.catalogue import features_of
 from mhrisk.study.ordering import in_order_once
-from mhrisk.study.participants import Participants
+from mhrisk.study.participants import NOBODY, Participants
 from mhrisk.study.stream_rules import VALUE
 from mhrisk.windows import regular_windows
 
@@ -42,7 +42,7 @@ def _ours(readings: pd.DataFrame) -> np.ndarray:
     }
     ordered, never = in_order_once(records), np.full(people, NEVER)
     first_day = ordered["day"][np.searchsorted(ordered["person"], np.arange(people))]
-    participants = Participants([""] * people, first_day, never, never, never, [], {})
+    participants = Participants(NOBODY.ids, first_day, never, never, never, [], {})
     windows = regular_windows(participants, _PLAN.days, int(time.max() // DAY), from_enrolment=False)
     found = compute_features(
         _PLAN, features_of(_PLAN, _NAMES), participants, {"g": (ordered, defaultdict(dict))}, windows

@@ -8,7 +8,7 @@ import polars as pl
 from benchmarks.harness import Row, median_seconds, mhrisk
 from benchmarks.reference import Bench
 from mhrisk.features import study_features, study_windows
-from mhrisk.model.model import load_model
+from mhrisk.model.loading import load_model
 from mhrisk.study.survey import open_study
 
 _VARIANTS = {

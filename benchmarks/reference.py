@@ -7,8 +7,9 @@ import polars as pl
 
 from mhrisk.arrays import Floats
 from mhrisk.features import feature_frames, study_windows
+from mhrisk.model.ensemble import Model
 from mhrisk.model.folder import sealed, write_model_folder
-from mhrisk.model.model import Model, load_model
+from mhrisk.model.loading import load_model
 from mhrisk.settings import ModelSettings
 from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import open_study
@@ -55,11 +56,13 @@ class Bench:
         )
         model = fit_ensemble(Task(task.plan, task.features[:FEATURES], settings), instances, self.seed).model
         folder = self.folder / f"reference-{leaves}"
-        write_model_folder(folder, sealed(model.manifest, model.members), model.members, {})
+        write_model_folder(folder, sealed(model.manifest, model.files), model.files, {})
         return folder
 
     def model(self, leaves: int = 31) -> Model:
-        return load_model(self.model_folder(leaves))
+        model = load_model(self.model_folder(leaves))
+        assert isinstance(model, Model)
+        return model
 
     @cached_property
     def unseen(self) -> pl.DataFrame:

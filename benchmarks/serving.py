@@ -19,7 +19,7 @@ import polars as pl
 
 from benchmarks.harness import COMMAND, ROOT, Row, duration, finish, median_seconds, on_core
 from benchmarks.reference import Bench
-from mhrisk.model.model import Model
+from mhrisk.model.ensemble import Model
 from mhrisk.posted_records import warm_up
 
 _SECONDS = 6

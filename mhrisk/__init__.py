@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from mhrisk.errors import InputError
 
 if TYPE_CHECKING:
-    from mhrisk.model.model import Model, load_model
+    from mhrisk.model.ensemble import Model
+    from mhrisk.model.loading import load_model
 
 __all__ = ["InputError", "Model", "load_model"]
 
@@ -13,7 +14,7 @@ __all__ = ["InputError", "Model", "load_model"]
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `mhrisk --help` does not wait for NumPy and Numba.
     if name in ("Model", "load_model"):
-        from mhrisk.model import model
+        from mhrisk.model import loading
 
-        return getattr(model, name)
+        return getattr(loading, name)
     raise AttributeError(f"module 'mhrisk' has no attribute {name!r}")

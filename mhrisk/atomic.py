@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -34,18 +34,18 @@ def atomic_file(target: Path) -> Iterator[Path]:
         draft.replace(target)
 
 
-def check_replaceable(target: Path, own_names: frozenset[str] = frozenset()) -> None:
+def check_replaceable(target: Path, own_names: Collection[str] = ()) -> None:
     """Refuses a folder that holds anything but `own_names`, since replacing it would lose the user's files."""
     if not target.exists():
         return
     if not target.is_dir():
         raise InputError(f"{target} is a file; expected a folder")
-    if foreign := sorted(entry.name for entry in target.iterdir() if entry.name not in own_names):
+    if foreign := sorted(entry.name for entry in target.iterdir() if entry.name not in (*own_names, ".DS_Store")):
         raise InputError(f"{target} already holds other files, such as {foreign[0]}; choose a new or empty folder")
 
 
 @contextmanager
-def atomic_folder(target: Path, own_names: frozenset[str] = frozenset()) -> Iterator[Path]:
+def atomic_folder(target: Path, own_names: Collection[str] = ()) -> Iterator[Path]:
     """Yields an empty folder to fill, which becomes `target` only if the block succeeds."""
     check_replaceable(target, own_names)
     target = target.resolve()
@@ -62,3 +62,11 @@ def atomic_folder(target: Path, own_names: frozenset[str] = frozenset()) -> Iter
         finally:
             if previous.exists() and not target.exists():
                 previous.rename(target)
+
+
+def write_folder(target: Path, files: Mapping[str, str | bytes], own_names: Collection[str] = ()) -> None:
+    """Replaces a folder that holds nothing but these files, or `own_names`."""
+    with atomic_folder(target, {*files, *own_names}) as draft:
+        for name, content in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_bytes(content.encode() if isinstance(content, str) else content)

@@ -1,6 +1,5 @@
 """`mhrisk drift`: how far a study's latest windows have moved from the model's training data."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -8,39 +7,42 @@ from typing import Any
 import numpy as np
 
 from mhrisk.arrays import Floats, date_of
-from mhrisk.atomic import atomic_folder
+from mhrisk.atomic import write_folder
 from mhrisk.errors import InputError
 from mhrisk.features import study_features, study_windows
 from mhrisk.model.inputs import UNSEEN
 from mhrisk.model.manifest_parts import Summary
-from mhrisk.model.model import Model
-from mhrisk.pages import render_page
+from mhrisk.model.predictions import Assignments
+from mhrisk.model.window_model import WindowModel
+from mhrisk.pages import as_json, render_page
 from mhrisk.study.feeds import feed_problems
 from mhrisk.study.survey import Study
 
 FEWEST_PEOPLE = 30
 _FALSE_ALARM_RATE = 0.01
-_OWN_NAMES = frozenset({"drift.json", "drift.html", ".DS_Store"})
 
 
-def measure_drift(model: Model, study: Study, limit: float) -> dict[str, Any]:
-    manifest, windows = model.manifest, study_windows(study).latest()
+def measure_drift(model: WindowModel, study: Study, limit: float) -> dict[str, Any]:
+    manifest, windows = model.manifest, study_windows(study, latest=1)
     if study.plan.counts_back:
         windows = windows[windows.end == study.as_of]
     summaries = [*(manifest.summaries[name] for name in model.encoder.names), manifest.score_summary]
-    is_category = [*(entry.type == "category" for entry in manifest.inputs), False]
+    is_category = [*(entry.type == "category" for entry in manifest.inputs), bool(manifest.segments)]
     counts: list[Any] = [0] * len(summaries)
     for part in study_features(study, windows, model.inputs):
         raw = model.encoder.raw(part.columns.__getitem__, len(part.windows))[part.status == 0]
-        for place, values in enumerate([*raw.T, model.run(raw, scale=None).risk_score]):
+        answers = model.run(raw, scale=None)
+        outputs = answers.chosen.astype(np.float64) if isinstance(answers, Assignments) else answers.risk_score
+        for place, values in enumerate([*raw.T, outputs]):
             counts[place] += _histogram(values, summaries[place], is_category=is_category[place])
     people, feeds = int(counts[-1].sum()), feed_problems(study)
     if people < FEWEST_PEOPLE:
         found = f"only {people} people have an eligible latest window, and measuring drift takes {FEWEST_PEOPLE}"
         raise InputError("\n".join([*feeds, found]))
+    names = [*model.encoder.names, "segment" if manifest.segments else "risk_score"]
     *signals, score = (
         {"name": name, **_shift(count, summary, manifest.training_participants, limit, len(summaries))}
-        for name, count, summary in zip([*model.encoder.names, "risk_score"], counts, summaries, strict=True)
+        for name, count, summary in zip(names, counts, summaries, strict=True)
     )
     for signal, entry in zip(signals, manifest.inputs, strict=True):
         signal["description"] = entry.description
@@ -100,6 +102,4 @@ def _above_typical(counts: Floats, summary: Summary) -> dict[str, float] | None:
 
 
 def write_drift(drift: dict[str, Any], out: Path) -> None:
-    with atomic_folder(out, _OWN_NAMES) as draft:
-        (draft / "drift.json").write_bytes(json.dumps(drift, indent=1, allow_nan=False).encode())
-        (draft / "drift.html").write_bytes(render_page("drift.html", **drift).encode())
+    write_folder(out, {"drift.json": as_json(drift), "drift.html": render_page("drift.html", **drift)})

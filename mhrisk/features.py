@@ -1,8 +1,8 @@
 """Features of any table of windows. Training, batch scoring and posted records all come through here."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 
 from mhrisk.arrays import NEVER, Integers
 from mhrisk.frames import as_dates, as_series
-from mhrisk.parallel import streamed
 from mhrisk.plan import FeaturePlan
 from mhrisk.progress import Advance
 from mhrisk.signals.catalogue import Feature, features_of
 from mhrisk.signals.view import View
+from mhrisk.study.ordering import in_order_once
 from mhrisk.study.participants import Participants
-from mhrisk.study.store import BLOCK, slices_of_people
+from mhrisk.study.store import BLOCK
 from mhrisk.study.stream_rules import Levels, Records
-from mhrisk.study.streams import SLICE_ROWS
 from mhrisk.study.survey import Study
 from mhrisk.study.waves import wave_dates
 from mhrisk.windows import (
@@ -33,6 +32,7 @@ from mhrisk.windows import (
 # A window's features take about as much memory as this many records.
 _ROWS_PER_WINDOW = 15
 
+Result = TypeVar("Result")
 Columns = Mapping[str, NDArray[Any]]
 
 
@@ -47,7 +47,7 @@ class WindowFeatures:
         """The four columns that say which window a row is."""
         return pl.DataFrame(
             [
-                participants.id_column.gather(self.windows.person),
+                participants.ids.gather(self.windows.person),
                 as_dates("window_start", self.windows.start),
                 as_dates("window_end", self.windows.end),
                 pl.Series("status", WINDOW_STATUSES).gather(self.status),
@@ -97,34 +97,67 @@ def compute_features(
     )
 
 
-def study_windows(study: Study) -> Windows:
-    """With no labels at hand, `anchor = "label"` counts back from `as_of`."""
+def study_windows(study: Study, latest: int | None = None) -> Windows:
+    """All, or each person's `latest` few. With no labels at hand, `anchor = "label"` counts back from `as_of`."""
     plan, participants = study.plan, study.participants
     for name, stream in plan.streams.items():
         if stream.waves:
             _, ends = wave_dates(study.streams[name], stream.waves, study.as_of)
             return windows_ending_on(participants, np.arange(len(participants)), ends, plan.days, study.as_of)
-    return regular_windows(participants, plan.days, study.as_of, from_enrolment=plan.anchor == "enrolment")
+    after = np.minimum(participants.left, study.as_of) - latest * plan.days if latest else -NEVER
+    return regular_windows(participants, plan.days, study.as_of, from_enrolment=plan.anchor == "enrolment", after=after)
 
 
-def study_features(
-    study: Study, windows: Windows, features: Sequence[Feature] | None = None
-) -> Iterator[WindowFeatures]:
-    """A slice of the participants at a time, so memory does not grow with the study. There is always one slice."""
-    features = features_of(study.plan) if features is None else features
-    cost = max(_ROWS_PER_WINDOW, len(features) // 7) * np.bincount(
-        windows.person // BLOCK, minlength=-(-len(study.participants) // BLOCK)
-    )
-    cost += sum(stream.store.rows_of_block for stream in study.streams.values())
+@dataclass(frozen=True)
+class _SliceWork(Generic[Result]):
+    plan: FeaturePlan
+    features: Sequence[Feature]
+    levels: Mapping[str, Levels]
+    then: Callable[[WindowFeatures, Participants], Result]
 
-    def compute(people: range) -> WindowFeatures:
-        streams = {name: (stream.ordered(people), stream.levels) for name, stream in study.streams.items()}
-        return compute_features(study.plan, features, study.participants, streams, windows.of_people(people))
+    def __call__(self, streams: dict[str, Records], given: tuple[int, Participants, Windows]) -> Result:
+        first, participants, windows = given
+        for records in streams.values():
+            records["person"] = records["person"] - first
+        ordered = {name: (in_order_once(streams.pop(name)), levels) for name, levels in self.levels.items()}
+        windows = replace(windows, person=windows.person - first)
+        return self.then(compute_features(self.plan, self.features, participants, ordered, windows), participants)
 
-    return streamed(compute, slices_of_people(cost, len(study.participants), SLICE_ROWS))
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A signal travels as its name, so that another machine uses its own compiled kernels.
+        return _slice_work_of, (self.plan, {feature.name for feature in self.features}, self.levels, self.then)
+
+
+def _slice_work_of(plan: FeaturePlan, names: set[str], *others: Any) -> _SliceWork[Any]:
+    return _SliceWork(plan, features_of(plan, names), *others)
+
+
+def over_features(
+    study: Study,
+    windows: Windows,
+    features: Sequence[Feature],
+    then: Callable[[WindowFeatures, Participants], Result],
+) -> Iterator[tuple[Windows, Result]]:
+    """`then` on a slice of the participants at a time, wherever the engine runs, so that memory stays bounded.
+
+    It is given the slice's own participants, which the persons of its windows index.
+    """
+    windows_of_block = np.bincount(windows.person // BLOCK, minlength=-(-len(study.participants) // BLOCK))
+    slices = [
+        (people, (people.start, study.participants[people], windows.of_people(people)))
+        for people in study.slices(max(_ROWS_PER_WINDOW, len(features) // 7) * windows_of_block)
+    ]
+    work = _SliceWork(study.plan, features, {name: stream.levels for name, stream in study.streams.items()}, then)
+    stores = {name: (stream.store, stream.columns) for name, stream in study.streams.items()}
+    return zip((given[2] for _, given in slices), study.engine.over_people(stores, slices, work), strict=True)
+
+
+def study_features(study: Study, windows: Windows, features: Sequence[Feature]) -> Iterator[WindowFeatures]:
+    for own, part in over_features(study, windows, features, lambda part, _: part):
+        yield replace(part, windows=own)
 
 
 def feature_frames(study: Study, windows: Windows, advance: Advance) -> Iterator[pl.DataFrame]:
-    for part in study_features(study, windows):
-        yield part.frame(study.participants)
-        advance(len(part.windows))
+    for own, frame in over_features(study, windows, features_of(study.plan), WindowFeatures.frame):
+        yield frame
+        advance(len(own))

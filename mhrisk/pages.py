@@ -1,9 +1,12 @@
-"""Self-contained HTML pages. Everything put into one is escaped."""
+"""Findings as self-contained HTML pages, in which everything is escaped, and as JSON."""
 
+import json
 import operator
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+Figures = dict[str, Any]
 
 _NONE = "\u2013"
 
@@ -31,3 +34,7 @@ def render_page(template: str, package: str | None = None, /, **context: Any) ->
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters |= _FILTERS
     return pages.get_template(template).render(context)
+
+
+def as_json(findings: Figures) -> str:
+    return json.dumps(findings, indent=1, allow_nan=False) + "\n"

@@ -11,21 +11,29 @@ Result = TypeVar("Result")
 _MOST_AHEAD = 4
 
 
+_allowed: list[int] = []
+
+
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, *_allowed])
 
 
-def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def use_one_core() -> None:
+    """For a process that shares its machine with as many others as there are cores."""
+    _allowed[:] = [1]
+
+
+def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int | None = None) -> list[Result]:
     """For work that releases the GIL. An error or an interrupt cancels the tasks not yet started."""
-    if len(tasks) < 2 or cores() < 2:
+    if (threads := min(threads or cores(), len(tasks))) < 2:
         return [work(task) for task in tasks]
-    with ThreadPoolExecutor(min(cores(), len(tasks))) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, tasks))
 
 
-def streamed(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def streamed(work: Callable[[Task], Result], tasks: Iterable[Task], ahead: int | None = None) -> Iterator[Result]:
     """Results in order, computed in threads just ahead of their reader, so that only a few are in memory."""
-    ahead = min(cores(), _MOST_AHEAD)
+    ahead = ahead or min(cores(), _MOST_AHEAD)
     if ahead < 2:
         yield from map(work, tasks)
         return

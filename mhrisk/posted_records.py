@@ -10,12 +10,12 @@ import numpy as np
 from mhrisk.arrays import NEVER, Floats, Integers, day_number
 from mhrisk.errors import InputError
 from mhrisk.features import compute_features
-from mhrisk.model.model import Model
+from mhrisk.model.window_model import WindowModel
 from mhrisk.plan import FeaturePlan
 from mhrisk.reading.rows import Rows
 from mhrisk.study.glucose_values import MG_DL, MMOL_L, NO_UNIT, in_wrong_unit
 from mhrisk.study.ordering import in_order_once, take
-from mhrisk.study.participants import Participants, index_zones
+from mhrisk.study.participants import NOBODY, Participants, index_zones
 from mhrisk.study.stream_rules import TIMESTAMP, VALUE, Levels, Records, StreamCleaner, stream_columns
 from mhrisk.windows import LEFT, STATUSES, Windows, latest_interaction
 
@@ -45,9 +45,10 @@ def record_columns(plan: FeaturePlan, stream: str) -> list[str]:
     return [TIMESTAMP.name, *columns]
 
 
-def inputs_from_records(model: Model, people: Sequence[Person]) -> tuple[Floats, Integers]:
+def inputs_from_records(model: WindowModel, people: Sequence[Person]) -> tuple[Floats, Integers]:
     """The raw inputs and the status of each person's window."""
-    plan = model.manifest.plan
+    if not (plan := model.manifest.plan).streams:
+        raise InputError("this model was fitted to a plain table, and takes no records; post its columns to /predict")
 
     def days(name: str) -> Integers:
         return np.array([day_number(day) if (day := getattr(person, name)) else NEVER for person in people], np.int64)
@@ -59,7 +60,7 @@ def inputs_from_records(model: Model, people: Sequence[Person]) -> tuple[Floats,
     }
     zone, zones = index_zones([person.timezone or plan.timezone for person in people])
     participants = Participants(
-        [""] * len(people), days("enrolled_on"), days("left_on"), days("birth_date"), zone, zones, attributes
+        NOBODY.ids, days("enrolled_on"), days("left_on"), days("birth_date"), zone, zones, attributes
     )
     windows = Windows(np.arange(len(people)), days("window_end"), plan.days)
     streams = {name: _clean(plan, name, people, participants) for name in plan.streams}
@@ -77,10 +78,11 @@ def _ending_at_the_last_wave(windows: Windows, records: Records) -> Windows:
     return Windows(windows.person, np.where(last > -NEVER, last, windows.end), windows.days)
 
 
-def warm_up(model: Model) -> None:
+def warm_up(model: WindowModel) -> None:
     """Compiles every kernel that records need, or loads it from disk."""
-    day = date(2020, 1, 1)
-    inputs_from_records(model, [Person(day, day, {}, dict.fromkeys(model.manifest.plan.streams, ()))])
+    if streams := model.manifest.plan.streams:
+        day = date(2020, 1, 1)
+        inputs_from_records(model, [Person(day, day, {}, dict.fromkeys(streams, ()))])
 
 
 def _clean(

@@ -115,6 +115,7 @@ class CleaningSettings(Section):
 
 class CompareSettings(Section):
     rule: Conditions = []
+    subset: Names = []
     rule_occasions: Annotated[int, Field(ge=1)] = 2
     ablation_neighbours: Annotated[list[Annotated[int, Field(ge=2, le=200)]], Field(min_length=1)] = [5, 15, 31]
 
@@ -167,6 +168,13 @@ class ModelSettings(Section):
         return self
 
 
+class SegmentSettings(Section):
+    k: Annotated[int, Field(ge=2, le=26)] | None = None
+    max_k: Annotated[int, Field(ge=2, le=26)] = 10
+    signals: Names = []
+    scale: bool = True
+
+
 class EvaluationSettings(Section):
     test_windows: Annotated[int, Field(ge=0, le=100)] = 2
     cutoff: Day | None = None
@@ -195,6 +203,7 @@ class Settings(Section):
     labels: LabelSettings = LabelSettings()
     compare: CompareSettings = CompareSettings()
     model: ModelSettings = ModelSettings()
+    segments: SegmentSettings = SegmentSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     scoring: ScoringSettings = ScoringSettings()
 

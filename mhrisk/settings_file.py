@@ -23,6 +23,10 @@ def load_settings(folder: Path, overrides: Sequence[str] = (), known_streams: It
         tree = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
+    return settings_from(tree, overrides, known_streams)
+
+
+def settings_from(tree: dict[str, Any], overrides: Sequence[str], known_streams: Iterable[str] = ()) -> Settings:
     for override in overrides:
         _apply(tree, override)
     if isinstance(declared := tree.setdefault("streams", {}), dict):

@@ -50,16 +50,15 @@ class Windows:
         _, first, places = np.unique(person_day_key(person, end), return_index=True, return_inverse=True)
         return type(self)(person[first], end[first], self.days), places.reshape(-1, count + 1)
 
-    def latest(self, count: int = 1) -> Self:
-        """Each person's last `count` windows."""
-        later_person = np.append(self.person[count:], np.full(min(count, len(self)), -1))
-        return self[self.person != later_person]
 
-
-def regular_windows(participants: Participants, days: int, as_of: int, *, from_enrolment: bool) -> Windows:
+def regular_windows(
+    participants: Participants, days: int, as_of: int, *, from_enrolment: bool, after: Integers | int = -NEVER
+) -> Windows:
+    """Only those that end after `after`."""
     last_day = np.minimum(participants.left, as_of)
     enrolled = participants.enrolled
     first_end = enrolled + (days - 1 if from_enrolment else (as_of - enrolled) % days)
+    first_end = first_end + days * np.maximum((after - first_end) // days + 1, 0)
     counts = np.maximum((last_day - first_end) // days + 1, 0)
     person = np.repeat(np.arange(len(participants)), counts)
     return Windows(person, first_end[person] + days * ranges(np.zeros_like(counts), counts), days)

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from mhrisk.codes import canonical_system
 from mhrisk.errors import InputError
-from training.labels.code_lists import BUILT_IN_CODES, BUILT_IN_MEDICINES, CodeLists, Match, canonical_system
+from training.labels.code_lists import BUILT_IN_CODES, BUILT_IN_MEDICINES, CodeLists, Match
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import xlsxwriter
 
 from mhrisk.errors import InputError
 from mhrisk.importing import import_files
+from mhrisk.study.ordering import in_order_once
 from mhrisk.study.survey import open_study
 
 EXPORTS = Path(__file__).parents[2] / "shared" / "exports"
@@ -53,7 +54,7 @@ TIDEPOOL_READINGS = [("2024-03-13 19:00:00", 100, "sensor"), ("2024-03-14 08:30:
 
 def readings(study):
     stream = open_study(study).streams["glucose"]
-    records, kinds = stream.ordered(range(len(stream.first_day))), list(stream.levels["reading_type"])
+    (records,), kinds = stream.scan(in_order_once, *stream.columns), list(stream.levels["reading_type"])
     columns = (records[name].tolist() for name in ("local", "value:glucose_mg_dl", "category:reading_type"))
     return [
         (str(datetime(1970, 1, 1) + timedelta(microseconds=local)), value, kinds[kind])

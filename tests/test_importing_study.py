@@ -9,6 +9,7 @@ from mhrisk.arrays import date_of
 from mhrisk.errors import InputError
 from mhrisk.features import study_features, study_windows
 from mhrisk.importing import import_files
+from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import open_study
 
 HEADER = "Timestamp (YYYY-MM-DDThh:mm:ss),Event Type,Glucose Value (mg/dL)\n"
@@ -49,7 +50,10 @@ def enrolments(study):
 
 def features(study):
     opened = open_study(study, ["windows.as_of=2024-03-31", "windows.days=31"])
-    frame = pl.concat(part.frame(opened.participants) for part in study_features(opened, study_windows(opened)))
+    frame = pl.concat(
+        part.frame(opened.participants)
+        for part in study_features(opened, study_windows(opened), features_of(opened.plan))
+    )
     return {row["participant_id"]: row for row in frame.filter(window_end=date(2024, 3, 31)).iter_rows(named=True)}
 
 

@@ -18,6 +18,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import mhrisk
+from mhrisk import Model
 from mhrisk.model.folder import sealed, write_model_folder
 from tests.support import eventually, free_port, refused, serving
 from tests.test_service import MARKER, assert_problem, participant, windows_of
@@ -209,8 +210,9 @@ def test_two_workers_agree_count_together_and_are_replaced(model_folder, windows
 def variant(model, folder, number, **changes):
     """A real model that scores differently: one member is left out."""
     members = [text for index, text in enumerate(model.members) if index != number % 10]
-    manifest = sealed(model.manifest.model_copy(update={"threshold": 0.4 + number / 1000, **changes}), members)
-    write_model_folder(folder, manifest, members, {})
+    files = Model(model.manifest, members).files
+    manifest = sealed(model.manifest.model_copy(update={"threshold": 0.4 + number / 1000, **changes}), files)
+    write_model_folder(folder, manifest, files, {})
     return manifest.model_version
 
 

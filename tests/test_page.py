@@ -406,6 +406,19 @@ def test_rows_scored_by_two_models_are_never_shown_together(
     expect(page.locator("#error")).to_contain_text("did not answer")
 
 
+def test_segments_are_never_shown_as_risks(page, expect, simulated_study, eligible, tmp_path):
+    run("segment", simulated_study, "--out", tmp_path / "model")
+    expected = mhrisk.load_model(tmp_path / "model").predict(eligible[:20].to_pandas())
+    with serving(tmp_path / "model", tmp_path) as server:
+        page.goto(server.url)
+        upload(page, eligible[:20])
+        assert [row[4] for row in shown_rows(page)] == [f"Segment {name}" for name in expected["segment"]]
+        page.click("#ranked button")
+        expect(page.locator("#probability")).to_have_text(f"{expected.filter(like='probability_').iloc[0].max():.1%}")
+        text = page.inner_text("main").replace("no risk score", "").lower()
+    assert not re.search(r"risk score|flag|\bnan\b|undefined", text)
+
+
 def test_the_docs_render_with_nothing_from_outside(page, server, expect, console_errors):
     page.goto(f"{server.url}/docs")
     operations = sum(map(len, server.client.get("/openapi.json").json()["paths"].values()))

@@ -11,7 +11,7 @@ import xlsxwriter
 from polars.testing import assert_frame_equal
 
 from mhrisk.reading import delimited
-from mhrisk.study import store, streams
+from mhrisk.study import store
 from tests.support import features_of, refused, run, write_study
 
 PARTICIPANTS = "participant_id,enrolled_on,age,gender\n007,2020-01-01,57,female\n7,2020-01-01,,male\n"
@@ -318,8 +318,7 @@ def test_chunks_slices_and_spilling_change_nothing(simulated_study, simulated_fe
         (study / f"{name}.csv").write_text(header + "".join(lines))
     monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", 100_000)
     monkeypatch.setattr(store, "MEMORY_BYTES", 200_000)
-    monkeypatch.setattr(streams, "SLICE_ROWS", 9000)
-    monkeypatch.setattr("mhrisk.features.SLICE_ROWS", 9000)
+    monkeypatch.setattr("mhrisk.engine.Engine.slice_rows", 9000)
     assert_frame_equal(features_of(study), simulated_features, check_exact=True)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from mhrisk.arrays import DAY, Flags, Integers, person_day_key
 from mhrisk.errors import InputError
 from mhrisk.names import header_key
-from mhrisk.study.stream_rules import VALUE
+from mhrisk.study.ordering import in_order_once
+from mhrisk.study.stream_rules import VALUE, Records
 from mhrisk.study.survey import Study
 
 
@@ -40,26 +41,34 @@ def value_column(study: Study, name: str, setting: str) -> tuple[str, str]:
 
 
 def _upload_days(study: Study) -> Integers:
-    days = np.zeros(len(study.participants), dtype=np.int64)
-    for people in max((stream.slices() for stream in study.streams.values()), key=len):
+    as_of = study.as_of
+
+    def count(streams: dict[str, Records], people: range) -> Integers:
         keys = []
-        for stream in study.streams.values():
-            records = stream.store.read(people, ("person", "local", "interaction"))
+        for records in streams.values():
             day = records["local"] // DAY
             # Shifted, so that a date before 1970 does not borrow from the person.
-            keys.append(person_day_key(records["person"], day + 2**30)[records["interaction"] & (day <= study.as_of)])
-        days += np.bincount(np.unique(np.concatenate(keys)) >> 32, minlength=len(days))
-    return days
+            keys.append(person_day_key(records["person"], day + 2**30)[records["interaction"] & (day <= as_of)])
+        return np.bincount((np.unique(np.concatenate(keys)) >> 32) - people.start, minlength=len(people))
+
+    stores = {name: (stream.store, ("person", "local", "interaction")) for name, stream in study.streams.items()}
+    return np.concatenate([*study.engine.over_people(stores, [(each, each) for each in study.slices()], count)])
 
 
 def _longest_constant(study: Study, name: str, column: str) -> Integers:
     """Each person's most dates in a row, among those with a value, on which it never changed."""
-    stream, longest = study.streams[name], np.zeros(len(study.participants), dtype=np.int64)
-    for people in stream.slices():
-        records = stream.ordered(people)
-        known = ~np.isnan(records[VALUE + column]) & (records["day"] <= study.as_of)
+    stream, as_of = study.streams[name], study.as_of
+
+    def longest_runs(records: Records) -> tuple[Integers, Integers]:
+        records = in_order_once(records)
+        known = ~np.isnan(records[VALUE + column]) & (records["day"] <= as_of)
         person, day, value = (records[key][known] for key in ("person", "day", VALUE + column))
         starts_run = (np.diff(person, prepend=-1) != 0) | (np.diff(value, prepend=np.nan) != 0)
-        dates = np.bincount(np.cumsum(starts_run) - 1, starts_run | (np.diff(day, prepend=0) != 0))
-        np.maximum.at(longest, person[starts_run], dates.astype(np.int64))
+        dates = np.bincount(np.cumsum(starts_run) - 1, starts_run | (np.diff(day, prepend=0) != 0)).astype(np.int64)
+        people, first_run = np.unique(person[starts_run], return_index=True)
+        return people, np.maximum.reduceat(dates, first_run)
+
+    longest = np.zeros(len(study.participants), dtype=np.int64)
+    for people, dates in stream.scan(longest_runs, *stream.columns):
+        longest[people] = dates
     return longest

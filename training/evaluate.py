@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from mhrisk.atomic import atomic_folder, check_replaceable
+from mhrisk.atomic import check_replaceable, write_folder
 from mhrisk.errors import InputError
-from mhrisk.model.model import Model
+from mhrisk.model.ensemble import Model
+from mhrisk.pages import Figures, as_json
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import Study
-from training.evaluation.findings import as_json, gather
+from training.evaluation.findings import gather
 from training.evaluation.importance import explain_sample
-from training.evaluation.measures import Figures
 from training.evaluation.scored import score_instances
 from training.evaluation.verdict import verdict
 from training.instances import Instances, build_cohort
@@ -19,7 +19,7 @@ from training.preparing import raw_matrix
 from training.report.page import render_report
 from training.train import cohort_fingerprint
 
-_OWN_NAMES = frozenset({"metrics.json", "report.html", ".DS_Store"})
+_OWN_NAMES = ("metrics.json", "report.html")
 _SAME_PEOPLE = "This study has the very participants that the model was trained on, so every figure here flatters it."
 _OVERLAP = "A model holds no ids, so overlap cannot be checked: anyone here who was also in training flatters it."
 
@@ -59,9 +59,7 @@ def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress
         findings["verdict"] = verdict(
             findings, [_SAME_PEOPLE if is_same else _OVERLAP, *_imputation_doubts(model, instances)]
         )
-        with atomic_folder(out, _OWN_NAMES) as draft:
-            (draft / "metrics.json").write_bytes(as_json(findings).encode())
-            (draft / "report.html").write_bytes(render_report(findings, explained).encode())
+        write_folder(out, {"metrics.json": as_json(findings), "report.html": render_report(findings, explained)})
     return findings
 
 

@@ -22,11 +22,11 @@ def identifiers(participants: Participants) -> list[str]:
         f"the attribute {name} looks like an identifier (too few people share a value), and would be copied into the "
         "model; remove it from participants.extra_attributes, or group its values with tables.participants.recode"
         for name, values in participants.attributes.items()
-        if _is_identifier(name, values)
+        if is_identifier(name, values)
     ]
 
 
-def _is_identifier(name: str, values: NDArray[Any]) -> bool:
+def is_identifier(name: str, values: NDArray[Any]) -> bool:
     if values.dtype == object:
         known = [value for value in values if value is not None]
         levels = len(set(known))
@@ -50,7 +50,7 @@ def giveaways(participants: Participants, label: Floats) -> list[str]:
         "If it is recorded after the diagnosis, remove it from participants.extra_attributes"
         for name, values in participants.attributes.items()
         if name not in BUILT_IN_ATTRIBUTES
-        and not _is_identifier(name, values)
+        and not is_identifier(name, values)
         and (separation := _separation(values[labelled], label[labelled])) >= _GIVEAWAY_AUC
     ]
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mhrisk.engine import LOCAL, Engine
 from mhrisk.plan import FeaturePlan
 from mhrisk.settings import ModelSettings
 from mhrisk.signals.catalogue import Feature
@@ -16,6 +17,7 @@ class Task:
     settings: ModelSettings
     classes: Sequence[str] = ()  # only where there are more than two
     journal: Journal = NO_JOURNAL
+    engine: Engine = LOCAL
 
     @property
     def steps(self) -> int:

@@ -1,6 +1,5 @@
 """`mhrisk train`: from a study to a model folder."""
 
-import fnmatch
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from mhrisk.errors import InputError
+from mhrisk.model.ensemble import Model
 from mhrisk.model.folder import check_model_destination, sealed, write_model_folder
-from mhrisk.model.manifest import checksum
-from mhrisk.model.model import SIMULATED_WARNING, Model
-from mhrisk.names import feature_name
+from mhrisk.model.manifest import SIMULATED_WARNING, checksum
+from mhrisk.pages import Figures, as_json
 from mhrisk.plan import FeaturePlan
 from mhrisk.progress import SILENT, Progress
-from mhrisk.signals.catalogue import Feature, features_of
+from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import Study
+from training.choosing import plan_using, without
 from training.ensemble.fitting import Fitted, fit_ensemble
 from training.ensemble.recipe import user_params
-from training.evaluation.findings import as_json, gather
+from training.evaluation.findings import gather
 from training.evaluation.importance import explain_sample
-from training.evaluation.measures import Figures
 from training.evaluation.scored import Scored, cross_validate, score_instances
 from training.evaluation.subgroups import demographics
 from training.evaluation.verdict import NO_BETTER_THAN_CHANCE, beats_chance, main_set, verdict
@@ -74,7 +73,7 @@ def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, p
     split = split_cohort(study, truth, cohort, np.random.default_rng([seed, 1]))
     check_classes(split.train, truth.classes)
     with progress.stage("Tuning and fitting", task.steps) as advance:
-        fitted = fit_ensemble(task, split.train, seed, advance)
+        fitted = fit_ensemble(replace(task, engine=study.engine), split.train, seed, advance)
     tests = {name: (score_instances(fitted.model, test), split.methods[name]) for name, test in split.tests.items()}
     if split.needs_cross_validation:
         tests["held_out"] = _cross_validated(study, task, split, seed, progress)
@@ -94,7 +93,7 @@ def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, p
         leaks = [f"{leak[0].upper()}{leak[1:]}." for leak in giveaways(study.participants, truth.verdicts.label)]
         findings["verdict"] = verdict(findings, leaks)
         reports = {"metrics.json": as_json(findings), "report.html": render_report(findings, explained)}
-        write_model_folder(out, model.manifest, model.members, reports)
+        write_model_folder(out, model.manifest, model.files, reports)
     return findings
 
 
@@ -103,35 +102,8 @@ def define_task(study: Study) -> Task:
     user_params(settings.params)
     if found := identifiers(study.participants):
         raise InputError("\n".join(found))
-    features = _without(features_of(study.plan), settings.exclude)
-    if not any(feature.is_learnt_from for feature in features):
-        raise InputError("setting model.exclude leaves nothing to learn from")
-    used = {feature.name for feature in features}
-    audit_only = [name for name in study.plan.attributes if name not in used]
-    return Task(study.plan.model_copy(update={"audit_only": audit_only}), features, settings)
-
-
-def _without(features: Sequence[Feature], patterns: Sequence[str]) -> list[Feature]:
-    """A signal that follows another over time goes with it."""
-    excluded = set[str]()
-    for pattern in patterns:
-        wanted = (pattern if "*" in pattern else feature_name(pattern)).lower()
-        matches = [
-            feature.name
-            for feature in features
-            if fnmatch.filter([feature.name.lower(), feature.signal.source.lower() if feature.signal else ""], wanted)
-        ]
-        if not matches:
-            raise InputError(f"setting model.exclude: {pattern} is not an attribute or a signal of this study")
-        excluded.update(matches)
-    kept = []
-    for feature in features:
-        if feature.name not in excluded:
-            kept.append(feature)
-        elif feature.signal and feature.signal.counts_interactions:
-            # Still an input, since it shows whether a window is empty.
-            kept.append(replace(feature, signal=replace(feature.signal, learnt_from=False)))
-    return kept
+    features = without(features_of(study.plan), settings.exclude)
+    return Task(plan_using(study.plan, features), features, settings)
 
 
 def check_classes(instances: Instances, names: Sequence[str] = ()) -> None:
@@ -164,7 +136,7 @@ def cohort_fingerprint(study: Study, plan: FeaturePlan) -> str:
     """Tells whether two studies hold the same people, and nothing about any one of them."""
     people = study.participants
     attributes = [people.attributes[name].tolist() for name in plan.attributes if name not in plan.audit_only]
-    return checksum(repr([people.ids, people.enrolled.tolist(), attributes]).encode())[:16]
+    return checksum(repr([people.ids.to_list(), people.enrolled.tolist(), attributes]).encode())[:16]
 
 
 def _seal(model: Model, study: Study, seed: int, findings: Figures) -> None:
@@ -176,7 +148,7 @@ def _seal(model: Model, study: Study, seed: int, findings: Figures) -> None:
         "settings": study.settings.model_dump(mode="json", include=_REMEMBERED) | {"seed": seed},
         "cohort_fingerprint": cohort_fingerprint(study, model.manifest.plan),
     }
-    model.manifest = sealed(model.manifest.model_copy(update=provenance), model.members)
+    model.manifest = sealed(model.manifest.model_copy(update=provenance), model.files)
 
 
 def _tuning(fitted: Fitted) -> list[Figures]:

@@ -1,30 +1,23 @@
-"""`/predict` and `/predict/records`: from a body to a job, and from predictions to an answer."""
+"""`/predict` and `/predict/records`: from a body to a job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-import orjson
-from numpy.typing import NDArray
 
+from app.api.answers import Answer, write_answer
 from app.api.bodies import check_count, listed, parse_json, validated
 from app.api.problems import fault, invalid
-from app.api.schemas import Options, Participant, PredictRequest, RecordsRequest
+from app.api.schemas import Participant, PredictRequest, RecordsRequest
 from app.api.served import Job, Served, name_faults
 from app.api.settings import ServiceSettings
 from mhrisk.errors import InputError
-from mhrisk.model.predictions import Predictions, Scores
 from mhrisk.posted_records import Person, RecordError, inputs_from_records
 from mhrisk.settings import BUILT_IN_STREAMS
 from mhrisk.study.attributes import BUILT_IN_ATTRIBUTES
 from mhrisk.windows import ELIGIBLE, STATUSES
 
-Answer = Callable[[Predictions], bytes]
 Prepare = Callable[[bytes, Served, ServiceSettings], tuple[Job, Answer]]
-
-_NO_SCORES = dict.fromkeys(("risk_score", "probability", "flagged", "base_value"))
-_UNSCORED: dict[str, Any] = _NO_SCORES | {"contributions": {}, "remainder": None, "imputed": []}
 
 
 def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
@@ -36,7 +29,7 @@ def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> t
         raw[index] = served.row(window.features, ("windows", index, "features"))
     status = np.array([STATUSES.index(window.status or ELIGIBLE) for window in request.windows], dtype=np.int64)
     ids = [window.id for window in request.windows]
-    return Job(served, raw, status, request.scale), partial(_answer, served, ids, request)
+    return Job(served, raw, status, request.scale), partial(write_answer, served, ids, request.top_k)
 
 
 def prepare_records(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
@@ -56,7 +49,7 @@ def prepare_records(body: bytes, served: Served, settings: ServiceSettings) -> t
     except InputError as error:
         raise invalid(fault(("participants",), str(error).partition(", or set")[0])) from None
     ids = [participant.id for participant in request.participants]
-    return Job(served, raw, status, request.scale), partial(_answer, served, ids, request)
+    return Job(served, raw, status, request.scale), partial(write_answer, served, ids, request.top_k)
 
 
 def _person(served: Served, posted: Participant, index: int) -> Person:
@@ -82,37 +75,3 @@ def _person(served: Served, posted: Participant, index: int) -> Person:
         posted.left_on,
         posted.birth_date,
     )
-
-
-def _explained(scores: Scores, row: int, names: NDArray[np.object_], top_k: int | None) -> dict[str, Any]:
-    order = (-np.abs(scores.contributions[row])).argsort(kind="stable")
-    values, shown = scores.contributions[row][order].tolist(), len(names) if top_k is None else min(top_k, len(names))
-    return {
-        "risk_score": scores.risk_score.item(row),
-        "probability": scores.probability.item(row),
-        "base_value": scores.base_value,
-        "contributions": dict(zip(names[order[:shown]].tolist(), values, strict=False)),
-        "remainder": sum(values[shown:], 0.0),
-    }
-
-
-def _answer(served: Served, ids: Sequence[str | None], options: Options, predictions: Predictions) -> bytes:
-    answers, predicted = [], predictions.predicted_class.tolist() if predictions.classes else []
-    for row, status in enumerate(predictions.status.tolist()):
-        answer: dict[str, Any] = {"id": ids[row], "status": STATUSES[status]}
-        if status:
-            answer |= _UNSCORED
-        else:
-            answer |= _explained(predictions, row, served.features, options.top_k)
-            answer |= {
-                "flagged": predictions.flagged.item(row),
-                "imputed": served.names[predictions.imputed[row]].tolist(),
-            }
-        if predictions.classes:
-            classes = () if status else predictions.classes.items()
-            answer["predicted_class"] = predicted[row]
-            answer["classes"] = {name: _explained(each, row, served.features, options.top_k) for name, each in classes}
-        # One at a time, since the encoder holds the GIL.
-        answers.append(orjson.Fragment(orjson.dumps(answer)))
-    model = served.model
-    return orjson.dumps({"model_version": model.version, "simulated": model.manifest.simulated, "predictions": answers})

@@ -12,7 +12,7 @@ from app.api.metrics import SHARED_FOLDER, Metrics
 from app.api.served import Served
 from app.api.settings import ServiceSettings
 from mhrisk.errors import InputError
-from mhrisk.model.model import load_model
+from mhrisk.model.loading import load_model
 from mhrisk.posted_records import warm_up
 
 
@@ -27,7 +27,7 @@ def load_served(settings: ServiceSettings, *, refuse_simulated: bool) -> Served:
     served = Served(model)
     # The first call of each kernel compiles it, or loads it from disk.
     example = np.array([served.row(model.example(), ())], dtype=np.float64)
-    if not np.isfinite(model.run(example).contributions).all():
+    if not np.isfinite(model.run(example).explained()[1]).all():
         raise InputError(f"{settings.model} does not give its own example a finite score")
     warm_up(model)
     return served

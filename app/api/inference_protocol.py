@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
-from app.api.endpoints import Answer
+from app.api.answers import Answer
 from app.api.problems import Refusal, documented
 from app.api.served import Job, Served
 from app.api.settings import ServiceSettings

@@ -7,7 +7,7 @@ import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
 from app.api.served import Job
-from mhrisk.model.predictions import Predictions
+from mhrisk.model.predictions import Answers, Assignments
 from mhrisk.windows import STATUSES
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -40,11 +40,12 @@ class Metrics:
         self._requests(route, status).inc()
         self._seconds(route).observe(seconds)
 
-    def record_predictions(self, job: Job, predictions: Predictions) -> None:
+    def record_predictions(self, job: Job, predictions: Answers) -> None:
         served = job.served
-        for status, score in zip(predictions.status.tolist(), predictions.risk_score.tolist(), strict=True):
+        for status in predictions.status.tolist():
             self._predictions(served.model.version, STATUSES[status]).inc()
-            if not status:
+        if not isinstance(predictions, Assignments):
+            for score in predictions.risk_score[predictions.status == 0].tolist():
                 self._scores.observe(score)
         outside = ((job.raw < served.low) | (job.raw > served.high))[predictions.status == 0]
         for counter, marks in ((self._imputed, predictions.imputed), (self._out_of_range, outside)):

@@ -81,6 +81,16 @@ class ClassPrediction(BaseModel):
     remainder: float
 
 
+class SegmentPrediction(BaseModel):
+    """The base value, contributions and remainder sum to the logit. The probabilities are the logits' softmax."""
+
+    probability: float
+    logit: float
+    base_value: float
+    contributions: dict[str, float]
+    remainder: float
+
+
 class Prediction(BaseModel):
     """Scores are null, and there are no contributions, unless the status is `eligible`."""
 
@@ -97,6 +107,10 @@ class Prediction(BaseModel):
     classes: dict[str, ClassPrediction] = Field(
         default_factory=dict,
         description="Only with more than two. The scores above are then of any class but the first.",
+    )
+    segment: str | None = Field(None, description="Only from a model of segments, which has no risk score or flag.")
+    segments: dict[str, SegmentPrediction] = Field(
+        default_factory=dict, description="Only from a model of segments. The contributions above are to `segment`."
     )
 
 
@@ -115,6 +129,7 @@ class ModelInput(BaseModel):
 
 class ModelInfo(BaseModel):
     model_version: str
+    kind: Literal["ensemble", "segments", "sequence"]
     simulated: bool
     warnings: list[str]
     threshold: float
@@ -125,6 +140,7 @@ class ModelInfo(BaseModel):
         description="Columns that the model makes, which have contributions too."
     )
     classes: list[str] = Field(description="Empty unless there are more than two.")
+    segments: dict[str, str] = Field(description="Each segment in plain words; empty for other kinds of model.")
     attributes: list[str] = Field(description="The attributes that `/predict/records` needs.")
     streams: dict[str, list[str]] = Field(description="The streams that it needs, and the keys of their records.")
     example: PredictRequest = Field(description="A valid body for `/predict`, made of training medians.")

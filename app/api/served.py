@@ -10,14 +10,14 @@ import orjson
 
 from app.api.problems import MOST_FAULTS, Fault, fault, invalid
 from mhrisk.arrays import Floats, Integers
-from mhrisk.model.model import Model, Scale
+from mhrisk.model.window_model import Scale, WindowModel
 from mhrisk.posted_records import record_columns
 
 Place = tuple[int | str, ...]
 
 
 class Served:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: WindowModel) -> None:
         self.model, manifest = model, model.manifest
         self.names = np.array(model.encoder.names, dtype=object)
         self.features = np.array(model.preparation.names, dtype=object)
@@ -27,9 +27,11 @@ class Served:
         self._categories = [(place, name) for place, name in enumerate(self.names) if name in model.encoder.codes]
         bounds = [(manifest.summaries[name].low, manifest.summaries[name].high) for name in self.names]
         self.low, self.high = np.array(bounds, dtype=np.float64).T
+        groups = manifest.segments.groups if manifest.segments else []
         self.info = orjson.dumps(
             {
                 "model_version": model.version,
+                "kind": manifest.kind,
                 "simulated": manifest.simulated,
                 "warnings": manifest.warnings,
                 "threshold": manifest.threshold,
@@ -38,6 +40,7 @@ class Served:
                 "inputs": [entry.model_dump() for entry in manifest.inputs],
                 "derived_features": [entry.model_dump() for entry in manifest.features[len(manifest.inputs) :]],
                 "classes": manifest.classes,
+                "segments": {group.name: group.description for group in groups},
                 "attributes": self.attributes,
                 "streams": self.streams,
                 "example": {"windows": [{"id": "example", "features": model.example()}]},

@@ -9,17 +9,18 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, Field
 
+from app.api.answers import Answer
 from app.api.bodies import check_count, listed, parse_json, validated
-from app.api.endpoints import Answer
 from app.api.problems import fault, invalid
 from app.api.schemas import Posted, Text
 from app.api.served import Job, Served, name_faults
 from app.api.settings import ServiceSettings
-from mhrisk.model.predictions import Predictions
+from mhrisk.model.predictions import Answers
 from mhrisk.windows import ELIGIBLE, STATUSES
 
 OUTPUTS = {
     "status": "BYTES",
+    "segment": "BYTES",
     "risk_score": "FP64",
     "probability": "FP64",
     "flagged": "BOOL",
@@ -86,12 +87,14 @@ class InferenceResponse(BaseModel):
 
 
 def output_metadata(served: Served, windows: int = -1) -> list[dict[str, Any]]:
-    classes = len(served.model.manifest.classes)
+    manifest = served.model.manifest
+    classes = len(manifest.segments.groups if manifest.segments else manifest.classes)
+    absent = ("risk_score", "probability", "flagged") if manifest.segments else ("segment",)
     widths = {"contributions": len(served.features), "imputed": len(served.names), "class_probabilities": classes}
     return [
         {"name": name, "datatype": datatype, "shape": [windows, widths[name]] if name in widths else [windows]}
         for name, datatype in OUTPUTS.items()
-        if widths.get(name) != 0
+        if widths.get(name) != 0 and name not in absent
     ]
 
 
@@ -169,11 +172,13 @@ def _column(tensor: InputTensor, values: list[Any], windows: int, *, is_text: bo
     return np.array(values, dtype=object if is_text else np.float64)
 
 
-def _answer(served: Served, name: str, request_id: str | None, wanted: list[str], predictions: Predictions) -> bytes:
+def _answer(served: Served, name: str, request_id: str | None, wanted: list[str], predictions: Answers) -> bytes:
     # NaN is written as null.
-    data = vars(predictions) | {"base_value": np.where(predictions.status == 0, predictions.base_value, np.nan)}
-    data["class_probabilities"] = predictions.class_probabilities
-    data = {output: data[output].ravel() for output in OUTPUTS}
+    arrays = dict(zip(("base_value", "contributions"), predictions.explained(), strict=True)) | predictions.headline
+    arrays |= {"imputed": predictions.imputed, "class_probabilities": predictions.class_probabilities}
+    data: dict[str, Any] = {output: values.ravel() for output, values in arrays.items()}
+    if "segment" in data:
+        data["segment"] = [segment or "" for segment in data["segment"]]
     data["status"] = [STATUSES[status] for status in predictions.status]
     metadata = {tensor["name"]: tensor for tensor in output_metadata(served, len(predictions.status))}
     answer = {

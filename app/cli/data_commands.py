@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option, echo
 
 from app.cli.console import console, tell_what_was_read
-from app.cli.options import LabelsFile, OutFile, Overrides, Seed, StudyFolder
+from app.cli.opening import read_study, running_on
+from app.cli.options import EngineName, LabelsFile, Master, OutFile, Overrides, Seed, SparkConf, StudyFolder
 
 
 def simulate(
@@ -59,25 +60,31 @@ def check(
     echo("No problems found.")
 
 
-def features(folder: StudyFolder, out: OutFile, overrides: Overrides = None) -> None:
+def features(
+    folder: StudyFolder,
+    out: OutFile,
+    overrides: Overrides = None,
+    engine: EngineName = "local",
+    master: Master = None,
+    conf: SparkConf = None,
+) -> None:
     """Write one row for each window, eligible or not."""
     from mhrisk.features import feature_frames, study_windows
-    from mhrisk.study.survey import open_study
     from mhrisk.writing import check_output, write_table
 
     check_output(out)
-    with console.stage("Reading the study"):
-        study = open_study(folder, overrides or ())
-    if study.plan.anchor == "label":
-        from training.labels.ground_truth import labelled_windows, read_ground_truth
+    with running_on(engine, master, conf) as running:
+        study = read_study(folder, overrides, engine=running)
+        if study.plan.anchor == "label":
+            from training.labels.ground_truth import labelled_windows, read_ground_truth
 
-        windows = labelled_windows(study, read_ground_truth(study))
-    else:
-        windows = study_windows(study)
-    tell_what_was_read(study.reports)
-    study.check_not_read(out)
-    with console.stage("Computing features", len(windows)) as advance:
-        rows = write_table(out, feature_frames(study, windows, advance))
+            windows = labelled_windows(study, read_ground_truth(study))
+        else:
+            windows = study_windows(study)
+        tell_what_was_read(study.reports)
+        study.check_not_read(out)
+        with console.stage("Computing features", len(windows)) as advance:
+            rows = write_table(out, feature_frames(study, windows, advance))
     console.say(f"Wrote {rows:,} windows to {out}")
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from typer import Option, echo
 
-from app.cli import data_commands, model_commands
+from app.cli import data_commands, training_commands
 from app.cli.console import console
 from mhrisk.errors import InputError
 
@@ -40,7 +40,7 @@ def demo(
         check_address(settings)
         data_commands.simulate(study, _PARTICIPANTS, months=12, file_format="parquet")
         with redirect_stdout(sys.stderr):
-            model_commands.train(study, model, overrides=_QUICK)
+            training_commands.train(study, model, overrides=_QUICK)
         if once:
             echo(json.dumps(_post_one_window(model, settings.port), indent=2))
         else:

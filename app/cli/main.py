@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import data_commands, demo, model_commands, service_commands
+from app.cli import data_commands, demo, scoring_commands, service_commands, training_commands
 from mhrisk.errors import InputError
 
 BAD_INPUT = 2
@@ -32,11 +32,12 @@ cli.command("import")(data_commands.import_exports)
 cli.command()(data_commands.check)
 cli.command()(data_commands.features)
 cli.command()(data_commands.labels)
-cli.command()(model_commands.train)
-cli.command()(model_commands.evaluate)
-cli.command()(model_commands.compare)
-cli.command()(model_commands.score)
-cli.command()(model_commands.drift)
+cli.command()(training_commands.train)
+cli.command()(training_commands.segment)
+cli.command()(training_commands.evaluate)
+cli.command()(training_commands.compare)
+cli.command()(scoring_commands.score)
+cli.command()(scoring_commands.drift)
 cli.command()(service_commands.serve)
 cli.command()(service_commands.openapi)
 

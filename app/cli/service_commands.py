@@ -39,7 +39,7 @@ def openapi(
     from app.api.served import Served
     from app.api.spec import typed_spec
     from mhrisk.atomic import atomic_file
-    from mhrisk.model.model import load_model
+    from mhrisk.model.loading import load_model
 
     spec = create_app().openapi()
     text = json.dumps(typed_spec(spec, Served(load_model(model))) if model else spec, indent=2)

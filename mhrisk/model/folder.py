@@ -2,28 +2,24 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from mhrisk.atomic import atomic_folder, check_replaceable
+from mhrisk.atomic import check_replaceable, write_folder
 from mhrisk.errors import InputError
 from mhrisk.model.manifest import FORMAT, Manifest, checksum, version_of
 
 MANIFEST = "manifest.json"
-_OWN_NAMES = frozenset({MANIFEST, "members", "metrics.json", "report.html", ".DS_Store"})
-_MEMBER = re.compile(r"members/\d+\.txt")
+_OWN_NAMES = (MANIFEST, "members", "metrics.json", "report.html")
+# The names of the checksummed files of each kind, each followed by a space.
+_FILES = {"ensemble": re.compile(r"(members/\d+\.txt )+"), "segments": re.compile("")}
 
 
-def _member_files(members: Sequence[str]) -> dict[str, str]:
-    return {f"members/{index:02}.txt": text for index, text in enumerate(members)}
-
-
-def sealed(manifest: Manifest, members: Sequence[str]) -> Manifest:
+def sealed(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:
     """The manifest with its checksums and its version."""
-    checksums = {name: checksum(text.encode()) for name, text in _member_files(members).items()}
-    manifest = manifest.model_copy(update={"checksums": checksums})
+    manifest = manifest.model_copy(update={"checksums": {name: checksum(data) for name, data in files.items()}})
     return manifest.model_copy(update={"model_version": version_of(json.loads(manifest.model_dump_json()))})
 
 
@@ -31,26 +27,23 @@ def check_model_destination(folder: Path) -> None:
     check_replaceable(folder, _OWN_NAMES)
 
 
-def write_model_folder(folder: Path, manifest: Manifest, members: Sequence[str], reports: Mapping[str, str]) -> None:
-    files = {**_member_files(members), **reports, MANIFEST: manifest.model_dump_json(indent=1)}
-    with atomic_folder(folder, _OWN_NAMES) as draft:
-        (draft / "members").mkdir()
-        for name, text in files.items():
-            (draft / name).write_bytes(text.encode())
+def write_model_folder(
+    folder: Path, manifest: Manifest, files: Mapping[str, bytes], reports: Mapping[str, str]
+) -> None:
+    write_folder(folder, {**files, **reports, MANIFEST: manifest.model_dump_json(indent=1)}, _OWN_NAMES)
 
 
-def read_model_folder(folder: Path) -> tuple[Manifest, list[str]]:
-    manifest = read_manifest(folder)
-    members = []
+def read_model_folder(folder: Path) -> tuple[Manifest, dict[str, bytes]]:
+    """The files come in the members' order."""
+    manifest, files = read_manifest(folder), {}
     for name, expected in sorted(manifest.checksums.items(), key=lambda item: (len(item[0]), item[0])):
-        data = _read(folder, name)
-        if checksum(data) != expected:
+        files[name] = _read(folder, name)
+        if checksum(files[name]) != expected:
             raise InputError(
                 f"{folder / name} fails its checksum: it was changed, cut short or given other line endings; "
                 "copy the model again, as binary"
             )
-        members.append(data.decode())
-    return manifest, members
+    return manifest, files
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -69,8 +62,8 @@ def read_manifest(folder: Path) -> Manifest:
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(f"{path}: this release does not understand {key}; upgrade mhrisk") from None
-    if not manifest.checksums or not all(map(_MEMBER.fullmatch, manifest.checksums)):
-        raise InputError(f"{path} is damaged: expected checksums of members/00.txt and so on")
+    if not _FILES[manifest.kind].fullmatch("".join(f"{name} " for name in manifest.checksums)):
+        raise InputError(f"{path} is damaged: its checksums are not of the files that its kind of model has")
     return manifest
 
 

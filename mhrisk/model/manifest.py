@@ -1,20 +1,23 @@
-"""`manifest.json`: everything about a model except its trees. docs/model-folder.md describes it."""
+"""`manifest.json`: everything about a model except its trees or its network. docs/model-folder.md describes it."""
 
 import hashlib
 import json
 from typing import Any, Literal
 
+from pydantic import Field
+
 from mhrisk.model.evolution import Evolution
 from mhrisk.model.imputation import Imputation
-from mhrisk.model.manifest_parts import Calibration, Input, Summary
+from mhrisk.model.manifest_parts import Calibration, Input, Segments, Summary
 from mhrisk.plan import FeaturePlan, Stored
 
 FORMAT = 1
+SIMULATED_WARNING = "This model was trained on simulated data. Its scores say nothing about real people."
 
 
 class Manifest(Stored):
     format: int = FORMAT
-    kind: Literal["ensemble"] = "ensemble"
+    kind: Literal["ensemble", "segments"] = "ensemble"
     model_version: str = ""
     checksums: dict[str, str] = {}
     simulated: bool = False
@@ -34,6 +37,7 @@ class Manifest(Stored):
     training_participants: int = 0
     imputation: Imputation | None = None
     evolution: Evolution | None = None
+    segments: Segments | None = Field(default=None, exclude_if=lambda part: part is None)
 
 
 def checksum(data: bytes) -> str:

@@ -28,3 +28,19 @@ class Calibration(Stored):
 
     slope: float = 1
     intercept: float = 0
+
+
+class Segment(Stored):
+    """Its logit is the base value, plus each number's slope times its distance from the mean, plus each effect."""
+
+    name: str
+    description: str
+    base_value: float
+    slopes: dict[str, float]
+    effects: dict[str, list[float]]  # of each level of a category
+
+
+class Segments(Stored):
+    groups: list[Segment] = Field(min_length=2)
+    ranges: dict[str, list[float]]  # a number's lower limit, mean and upper limit; it is held within the limits
+    dates: list[str] = []  # columns of a plain table that are read as seconds since 1970

@@ -1,46 +1,40 @@
-"""pandas in and out, for `Model.predict` and `Model.explain`."""
+"""pandas in and out, for a model's `predict` and `explain`."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mhrisk.arrays import Floats, Integers
 from mhrisk.errors import InputError
+from mhrisk.model.predictions import Answers, imputed_names
+from mhrisk.model.window_model import Scale, WindowModel
 from mhrisk.reading.cells import cell_text
 from mhrisk.windows import ELIGIBLE, STATUSES
-
-if TYPE_CHECKING:
-    from mhrisk.model.model import Model, Scale
-    from mhrisk.model.predictions import Predictions
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
 
-def predict_frame(model: "Model", frame: pd.DataFrame, scale: "Scale") -> pd.DataFrame:
+def predict_frame(model: WindowModel, frame: pd.DataFrame, scale: Scale) -> pd.DataFrame:
     _, predictions = _run(model, frame, scale)
-    names, unscored = np.array(model.encoder.names), predictions.status != 0
-    features = model.preparation.names
-    imputed = np.full(len(frame), "", dtype=object)
-    for row in np.flatnonzero(predictions.imputed.any(axis=1)):
-        imputed[row] = ",".join(names[predictions.imputed[row]])
-    scores = {
+    features, (base_value, shap) = model.preparation.names, predictions.explained()
+    scores: dict[str, Any] = {
         "status": np.array(STATUSES)[predictions.status],
-        "risk_score": predictions.risk_score,
-        "probability": predictions.probability,
-        "flagged": pd.arrays.BooleanArray(predictions.flagged, unscored),
-        "imputed": imputed,
-        "base_value": np.where(unscored, np.nan, predictions.base_value),
+        **predictions.headline,
+        "imputed": imputed_names(predictions.imputed, model.encoder.names, ""),
+        "base_value": base_value,
     }
-    contributions = pd.DataFrame(predictions.contributions, columns=[f"shap_{name}" for name in features], copy=False)
+    if "flagged" in scores:
+        scores["flagged"] = pd.arrays.BooleanArray(scores["flagged"], predictions.status != 0)
+    contributions = pd.DataFrame(shap, columns=[f"shap_{name}" for name in features], copy=False)
     classes = [pd.DataFrame(predictions.class_columns(features))] if predictions.classes else []
     result = pd.concat([pd.DataFrame(scores), contributions, *classes], axis=1).set_axis(frame.index)
     result.attrs = {"model_version": model.version, "simulated": model.manifest.simulated}
     return result
 
 
-def explain_frame(model: "Model", frame: pd.DataFrame, scale: "Scale", of_class: str | None) -> Any:
+def explain_frame(model: WindowModel, frame: pd.DataFrame, scale: Scale, of_class: str | None) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PendingDeprecationWarning)  # shap's own use of matplotlib
         import shap
@@ -50,18 +44,18 @@ def explain_frame(model: "Model", frame: pd.DataFrame, scale: "Scale", of_class:
         raise InputError(
             f"of_class must be one of the model's classes: {', '.join(predictions.classes) or 'it has two'}"
         )
-    scores, matrix = predictions if of_class is None else predictions.classes[of_class], model.preparation.apply(raw)[0]
+    (base_value, contributions), matrix = predictions.explained(of_class), model.preparation.apply(raw)[0]
     posted = frame[model.encoder.names].to_numpy(dtype=object, na_value=np.nan)
     return shap.Explanation(
-        scores.contributions,
-        np.where(predictions.status != 0, np.nan, scores.base_value),
+        contributions,
+        base_value,
         data=matrix,
         display_data=np.hstack([posted, matrix[:, raw.shape[1] :]]),
         feature_names=model.preparation.names,
     )
 
 
-def _run(model: "Model", frame: pd.DataFrame, scale: "Scale") -> tuple[Floats, "Predictions"]:
+def _run(model: WindowModel, frame: pd.DataFrame, scale: Scale) -> tuple[Floats, Answers]:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"expected a pandas DataFrame of features, not a {type(frame).__name__}")
     if scale not in ("score", "log_odds"):
@@ -70,7 +64,7 @@ def _run(model: "Model", frame: pd.DataFrame, scale: "Scale") -> tuple[Floats, "
     return raw, model.run(raw, _status(frame), scale)
 
 
-def _raw_matrix(model: "Model", frame: pd.DataFrame) -> Floats:
+def _raw_matrix(model: WindowModel, frame: pd.DataFrame) -> Floats:
     encoder, labels = model.encoder, frame.columns.tolist()
     places = {label: place for place, label in enumerate(labels)}
     if missing := [name for name in encoder.names if name not in places]:
@@ -91,7 +85,7 @@ def _raw_matrix(model: "Model", frame: pd.DataFrame) -> Floats:
     return raw
 
 
-def _codes(model: "Model", name: str, column: "pd.Series[Any]") -> Floats:
+def _codes(model: WindowModel, name: str, column: "pd.Series[Any]") -> Floats:
     rows, values = pd.factorize(column.array)
     codes: Floats = np.array([*(model.encoder.code(name, cell_text(value)) for value in values), np.nan])[rows]
     return codes

@@ -18,19 +18,19 @@ _FEW = 5
 
 def read_opt_outs(study: Study, path: Path) -> tuple[Flags, int]:
     """Who is listed, and how many of the ids are not in the study."""
-    participants, listed = study.participants, _listed_ids(study, path) - {""}
-    strangers = listed.difference(participants.index)
+    ids, listed = study.participants.ids.to_list(), _listed_ids(study, path) - {""}
+    strangers = listed.difference(ids)
     if len(listed) == len(strangers) > _FEW:
         raise InputError(
             f"{path}: none of its {len(listed):,} ids is in the study, so they must be the wrong kind of id"
         )
-    kept = {loose_id(participant_id) for participant_id in participants.ids if participant_id not in listed}
+    kept = {loose_id(participant_id) for participant_id in ids if participant_id not in listed}
     if near_misses := sum(loose_id(participant_id) in kept for participant_id in strangers):
         raise InputError(
             f"{path}: {near_misses:,} ids differ from a participant's only in leading zeros, case or a final .0, "
             "so someone who opted out could be contacted. Write the ids exactly as participants has them"
         )
-    return np.array([participant_id in listed for participant_id in participants.ids], dtype=bool), len(strangers)
+    return np.array([participant_id in listed for participant_id in ids], dtype=bool), len(strangers)
 
 
 def _listed_ids(study: Study, path: Path) -> set[str]:
@@ -48,6 +48,6 @@ def _listed_ids(study: Study, path: Path) -> set[str]:
     if file.separator:
         with open_text(path, study.settings.reading.encoding) as lines:
             ids = {cell_text(line).strip('"') for line in lines}
-        if not any(set(text).intersection(",;\t|\0") for text in ids.difference(study.participants.index)):
+        if not any(set(text).intersection(",;\t|\0") for text in ids.difference(study.participants.ids)):
             return ids
     raise InputError(f"{path} has no participant_id column; add that header, or list one id on each line, in UTF-8")

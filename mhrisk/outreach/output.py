@@ -21,10 +21,11 @@ def write_outreach(outreach: OutreachList, out: Path) -> list[str]:
     statuses = ", ".join(
         f"{rows:,} {status}" for status, rows in table["status"].value_counts().sort("status").iter_rows()
     )
-    lines = [f"Wrote {len(table):,} rows to {out}: {statuses or 'no one'}; {table['flagged'].sum():,} flagged"]
+    flagged = f"; {table['flagged'].sum():,} flagged" if "flagged" in table else ""
+    lines = [f"Wrote {len(table):,} rows to {out}: {statuses or 'no one'}{flagged}"]
     if len(imputed := table["imputed"].drop_nulls()):
         names = ", ".join(sorted({name for text in imputed.unique() for name in text.split(",")})[:10])
-        lines.append(f"{len(imputed):,} rows have values that training never saw, which were imputed: {names}")
+        lines.append(f"{len(imputed):,} rows have values that had to be imputed: {names}")
     return [
         *lines,
         f"{len(silent):,} people have just gone silent. They get no score and may be the most unwell: see {apart}",

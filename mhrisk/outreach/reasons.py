@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from mhrisk.arrays import Floats
-from mhrisk.model.model import Model
+from mhrisk.model.window_model import WindowModel
 from mhrisk.signals.catalogue import DEMOGRAPHICS
 
 REASONS = 3
@@ -14,22 +14,27 @@ _CANDIDATES = 8
 _SLOT = re.compile(r"\{%?\}")
 
 
-def _in_words(value: float, *, is_share: bool) -> str:
+def in_words(value: float, *, is_share: bool) -> str:
     if is_share:
         return f"{value:z.0%}"
     return f"{value:z,.0f}" if abs(value) >= 100 else f"{value:.3g}" if abs(value) >= 10 else f"{value:z.2g}"
 
 
+def phrase_parts(phrase: str) -> tuple[str, bool, str]:
+    """The words before a signal's value, whether it is a share, and the words after it."""
+    before, after = _SLOT.split(phrase, maxsplit=1)
+    return before, "{%}" in phrase, after
+
+
 class ReasonWriter:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: WindowModel) -> None:
         self._is_signal = np.array(model.preparation.families) != DEMOGRAPHICS
         self._templates: dict[int, tuple[str, bool, str | None, str]] = {}
         for place, feature in enumerate(model.inputs):
             typical = model.manifest.summaries[feature.name].typical
             if feature.signal and isinstance(typical, float):
-                before, after = _SLOT.split(feature.signal.phrase, maxsplit=1)
-                is_share = "{%}" in feature.signal.phrase
-                usual = _in_words(typical, is_share=is_share)
+                before, is_share, after = phrase_parts(feature.signal.phrase)
+                usual = in_words(typical, is_share=is_share)
                 self._templates[place] = before, is_share, usual, f"{after}; typical is {usual}"
 
     def columns(self, raw: Floats, contributions: Floats) -> list[pl.Series]:
@@ -57,6 +62,6 @@ class ReasonWriter:
                 break
             if place in self._templates:
                 before, is_share, usual, after = self._templates[place]
-                if (own := _in_words(value, is_share=is_share)) != usual:
+                if (own := in_words(value, is_share=is_share)) != usual:
                     reasons.append(f"{before}{own}{after}")
         return reasons + [None] * (REASONS - len(reasons))

@@ -15,6 +15,7 @@ import polars as pl
 from mhrisk.errors import InputError
 from mhrisk.names import header_key
 from mhrisk.parallel import streamed
+from mhrisk.reading.spans import Span, text_spans, whole_file
 
 LINE = "_line"
 TOO_WIDE = "_too_wide"
@@ -24,14 +25,19 @@ _CHUNK_CHARACTERS = 8_000_000
 _LONGEST_HEADER = 100_000
 
 
-def open_text(path: Path, encoding: str | None) -> TextIO:
+def open_text(path: Path, encoding: str | None, span: Span | None = None) -> TextIO:
     encoding = "utf-8-sig" if encoding in (None, "utf-8") else encoding
+    if span and span.stop:
+        with path.open("rb") as file:
+            file.seek(span.start)
+            return io.TextIOWrapper(io.BytesIO(file.read(span.stop - span.start)), encoding)
     return gzip.open(path, "rt", encoding=encoding) if path.suffix.lower() == ".gz" else path.open(encoding=encoding)
 
 
 def best_header(rows: Sequence[Sequence[str]], keys: Collection[str]) -> tuple[int, int]:
-    """How many of the keys the best row has, and its index."""
-    matches = [len({header_key(cell) for cell in row}.intersection(keys)) for row in rows] or [0]
+    """How many of the keys the best row has, and its index. With no keys, any word may be a column's name."""
+    found = ({header_key(cell) for cell in row} for row in rows)
+    matches = [sum(key in keys if keys else key[:1].isalpha() for key in row) for row in found] or [0]
     return max(matches), matches.index(max(matches))
 
 
@@ -44,13 +50,19 @@ class Layout:
     header_line: int
     space_after_separator: bool
 
-    def batches(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
-        return streamed(lambda chunk: self._parse(*chunk).select(LINE, TOO_WIDE, *map(str, positions)), self._chunks())
+    def batches(self, positions: Sequence[int], span: Span | None = None) -> Iterator[pl.DataFrame]:
+        columns = [LINE, TOO_WIDE, *map(str, positions)]
+        return streamed(lambda chunk: self._parse(*chunk).select(columns), self._chunks(span))
 
-    def _chunks(self) -> Iterator[tuple[str, int, int]]:
+    def spans(self, size: int) -> Iterator[Span]:
+        can_be_cut = self.path.suffix.lower() != ".gz" and '"\n'.encode(self.encoding or "utf-8") == b'"\n'
+        return text_spans(self.path, size) if can_be_cut and self.path.stat().st_size > size else whole_file(self.path)
+
+    def _chunks(self, span: Span | None) -> Iterator[tuple[str, int, int]]:
         """Text, the number of its first line, and how many lines it has."""
-        with open_text(self.path, self.encoding) as file:
-            line = len(list(itertools.islice(file, self.header_line))) + 1
+        with open_text(self.path, self.encoding, span) as file:
+            line = span.first_line if span else 1
+            line += len(list(itertools.islice(file, max(self.header_line + 1 - line, 0))))
             while text := _whole_rows(file):
                 lines = text.count("\n")
                 yield text, line, lines

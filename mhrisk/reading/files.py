@@ -2,9 +2,10 @@
 
 import itertools
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,12 @@ import polars as pl
 from mhrisk.errors import InputError
 from mhrisk.reading import delimited
 from mhrisk.reading.delimited import HEADER_SEARCH_ROWS, LINE, TOO_WIDE, best_header, open_text
+from mhrisk.reading.spans import Span, parquet_spans, whole_file
 
 _BATCH_ROWS = 500_000
 _JSON_BATCH_ROWS = 50_000
 
-Batches = Callable[[Sequence[int]], Iterator[pl.DataFrame]]
+Batches = Callable[[Sequence[int], Span | None], Iterator[pl.DataFrame]]
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,13 @@ class TableFile:
     path: Path
     header: list[str]
     _batches: Batches
+    spans: Callable[[int], Iterable[Span]]  # of about so many bytes, where the format can be cut
     separator: str | None = None
 
-    def batches(self, positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+    def batches(self, positions: Sequence[int], span: Span | None = None) -> Iterator[pl.DataFrame]:
         """Frames with LINE, TOO_WIDE and the columns at these places in the header, each named by its place."""
         with readable(self.path):
-            yield from self._batches(sorted(set(positions)))
+            yield from self._batches(sorted(set(positions)), span)
 
 
 def open_file(path: Path, keys: Collection[str], encoding: str | None = None, sheet: str | None = None) -> TableFile:
@@ -45,7 +48,7 @@ def open_file(path: Path, keys: Collection[str], encoding: str | None = None, sh
             case ".jsonl":
                 return _open_json_lines(path, encoding)
         layout = delimited.find_layout(path, keys, encoding)
-        return TableFile(path, layout.header, layout.batches, layout.separator)
+        return TableFile(path, layout.header, layout.batches, layout.spans, layout.separator)
 
 
 @contextmanager
@@ -80,11 +83,12 @@ def _open_parquet(path: Path) -> TableFile:
         except pa.ArrowInvalid:
             raise InputError(f"{path}: the column {name} holds bytes; expected text") from None
 
-    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
-        names, first = {str(position): header[position] for position in positions}, 1
+    def batches(positions: Sequence[int], span: Span | None) -> Iterator[pl.DataFrame]:
+        names = {str(position): header[position] for position in positions}
+        first, groups = (span.first_line, [span.start]) if span else (1, None)
         try:
             with ParquetFile(path) as file:
-                for batch in file.iter_batches(_BATCH_ROWS, columns=[*names.values()]):
+                for batch in file.iter_batches(_BATCH_ROWS, groups, columns=[*names.values()]):
                     columns = [pl.Series(place, plain(name, batch[name])) for place, name in names.items()]
                     yield _numbered(pl.DataFrame(columns), first)
                     first += len(batch)
@@ -96,7 +100,7 @@ def _open_parquet(path: Path) -> TableFile:
             header: list[str] = file.schema_arrow.names
     except pa.ArrowException:
         raise EOFError from None
-    return TableFile(path, header, batches)
+    return TableFile(path, header, batches, partial(parquet_spans, path))
 
 
 def _open_workbook(path: Path, keys: Collection[str], sheet: str | None) -> TableFile:
@@ -121,11 +125,11 @@ def _open_workbook(path: Path, keys: Collection[str], sheet: str | None) -> Tabl
         raise InputError(f"{path}: sheets {name} and {rivals[0]} both look like the table; set tables.NAME.sheet")
     row = headers[name][1]
 
-    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+    def batches(positions: Sequence[int], _: Span | None) -> Iterator[pl.DataFrame]:
         body = sheets[name].slice(row + 1).select(pl.nth(position).alias(str(position)) for position in positions)
         yield _numbered(body, row + 2)
 
-    return TableFile(path, list(tops[name][row]) if most else [], batches)
+    return TableFile(path, list(tops[name][row]) if most else [], batches, partial(whole_file, path))
 
 
 def _json_objects(path: Path, encoding: str | None) -> Iterator[dict[str, Any]]:
@@ -143,7 +147,7 @@ def _json_objects(path: Path, encoding: str | None) -> Iterator[dict[str, Any]]:
 def _open_json_lines(path: Path, encoding: str | None) -> TableFile:
     header = list(dict.fromkeys(key for record in _json_objects(path, encoding) for key in record))
 
-    def batches(positions: Sequence[int]) -> Iterator[pl.DataFrame]:
+    def batches(positions: Sequence[int], _: Span | None) -> Iterator[pl.DataFrame]:
         records, first = _json_objects(path, encoding), 1
         while batch := list(itertools.islice(records, _JSON_BATCH_ROWS)):
             cells = {str(place): [record.get(header[place]) for record in batch] for place in positions}
@@ -151,4 +155,4 @@ def _open_json_lines(path: Path, encoding: str | None) -> TableFile:
             yield _numbered(pl.DataFrame(text, schema=dict.fromkeys(text, pl.String)), first)
             first += len(batch)
 
-    return TableFile(path, header, batches)
+    return TableFile(path, header, batches, partial(whole_file, path))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -72,8 +73,8 @@ def read_numbers(cells: Cells, decimal_mark: Callable[[], str], rule: Callable[[
     return np.where(np.isnan(numbers), np.nan, numbers + 0.0)
 
 
-def settle_decimal_mark(columns: Iterable[pl.Series], separator: str | None, where: str) -> str:
-    """The mark that the file's numbers show; 1,234 alone shows nothing."""
+def marks_shown(columns: Iterable[pl.Series]) -> Counter[str]:
+    """How many numbers show each mark, and how many only might: 1,234 alone shows nothing."""
     dots = commas = unsure_dots = unsure_commas = 0
     for column in columns:
         column = column.drop_nulls().str.strip_chars()
@@ -87,6 +88,11 @@ def settle_decimal_mark(columns: Iterable[pl.Series], separator: str | None, whe
             dots += count * (with_dot and not with_comma)
             commas += count * (with_comma and not with_dot)
             unsure_commas += count * (with_dot and with_comma)
+    return Counter({".": dots, ",": commas, ".?": unsure_dots, ",?": unsure_commas})
+
+
+def settle_decimal_mark(shown: Counter[str], separator: str | None, where: str) -> str:
+    dots, commas, unsure_dots, unsure_commas = (shown[mark] for mark in (".", ",", ".?", ",?"))
     if max(dots, commas) > _CLEAR_MAJORITY * min(dots, commas):
         return "." if dots > commas else ","
     if commas or unsure_commas or (unsure_dots and separator == ";"):

@@ -1,7 +1,7 @@
 """What was read from a table, and what was set aside and why. It holds places and counts, never values."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -34,6 +34,15 @@ class TableReport:
         if len(lines):
             self._faults[file, reason].append(lines)
 
+    def absorb(self, piece: "TableReport") -> None:
+        """Adds the report of a piece that was read apart."""
+        self.read, self.used = self.read + piece.read, self.used + piece.used
+        self.skipped.update(piece.skipped)
+        for file, lines, reason in piece.faults():
+            self.set_aside(file, lines, reason)
+        for note in piece.notes:
+            self.note(note)
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
@@ -60,3 +69,11 @@ class TableReport:
         if faulty > MOST_FAULTY_ROWS and faulty > MOST_FAULTY_SHARE * self.read:
             summary = f"{self.name}: {faulty:,} of {self.read:,} rows cannot be used, more than {MOST_FAULTY_SHARE:.0%}"
             raise InputError("\n  ".join([summary, *self.describe_faults(5)[:10]]))
+
+
+def summarise_tables(reports: Iterable[TableReport]) -> dict[str, dict[str, object]]:
+    """For a model's report, which names no file and no line."""
+    return {
+        report.name: {"read": report.read, "set_aside": report.faulty, "skipped": dict(report.skipped)}
+        for report in reports
+    }

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
 from mhrisk.arrays import DAY, NEVER, Flags, Floats, Integers
@@ -32,6 +33,7 @@ class Rows:
     decimal_mark: Callable[[], str]
     date_style: DateStyle
     recodes: Recodes = field(default_factory=dict)
+    file_place: int = 0  # among the table's files
 
     @classmethod
     def in_memory(cls, name: str, cells: Mapping[str, Cells], recodes: Recodes | None = None) -> "Rows":
@@ -70,6 +72,13 @@ class Rows:
         if not (recode := self._recode(name)):
             return apply_rule(self.cells[name], rule, dtype)
         return apply_rule(self.cells[name], lambda text: rule(recode.get(folded(text), text)), dtype)
+
+    def strings(self, name: str, rule: Callable[[str], str]) -> pl.Series:
+        """Like `apply`, for text that goes into a data frame."""
+        texts, rows = distinct(self.cells[name]) if name in self.cells else ([""], np.zeros(len(self), dtype=np.intp))
+        recode = self._recode(name)
+        recoded = [recode.get(folded(text), text) for text in texts] if recode else texts
+        return pl.Series(name, list(map(rule, recoded)), pl.String).gather(rows)
 
     def text(self, name: str) -> NDArray[np.object_]:
         return self.apply(name, str, object)

@@ -1,7 +1,9 @@
 """One table of a study: matches its files' headers to the columns wanted, and yields its rows in batches."""
 
+import copy
 import fnmatch
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -15,9 +17,10 @@ from mhrisk.reading.date_order import orders_shown, settle_day_first
 from mhrisk.reading.dates import DateStyle
 from mhrisk.reading.delimited import LINE, TOO_WIDE
 from mhrisk.reading.files import TableFile, open_file
-from mhrisk.reading.numbers import settle_decimal_mark
+from mhrisk.reading.numbers import marks_shown, settle_decimal_mark
 from mhrisk.reading.report import TableReport
 from mhrisk.reading.rows import Rows
+from mhrisk.reading.spans import Span
 from mhrisk.reading.timestamps import written_dates
 from mhrisk.settings import Recodes, TableSettings
 
@@ -38,15 +41,55 @@ class Column:
 ID = Column("participant_id")
 
 
+Piece = Sequence[tuple[int, Span | None]]  # some files' places in the table, and the span to read of each
+Survey = Mapping[int, Counter[str]]  # each file's distinct dates, or the decimal marks that it shows
+OpenFiles = Callable[[Callable[[Path], TableFile], Sequence[Path]], Iterable[TableFile]]
+
+
+class SurveyNeeded(Exception):
+    """A piece met a date or a number that only its whole file can settle. The argument is the kind of column."""
+
+
 class TableReader:
-    def __init__(self, name: str, paths: Sequence[Path], columns: Sequence[Column], settings: TableSettings) -> None:
+    def __init__(
+        self,
+        name: str,
+        paths: Sequence[Path],
+        columns: Sequence[Column],
+        settings: TableSettings,
+        open_files: OpenFiles = map,
+    ) -> None:
         self.name, self.settings = name, settings
         self.report = TableReport(name, [_shown(path, paths) for path in paths], list(paths))
         self._mapped = {header_key(ours): theirs for ours, theirs in settings.columns.items()}
         self._recodes = {header_key(name): recode for name, recode in settings.recode.items()}
         keys = {header_key(header) for column in columns for header in self._headers_for(column)}
-        self._files = [open_file(path, keys, settings.encoding, settings.sheet) for path in paths]
-        self.columns = list(columns)
+        open_one = partial(open_file, keys=keys, encoding=settings.encoding, sheet=settings.sheet)
+        self._files, self.columns = list(open_files(open_one, paths)), list(columns)
+        self._piece: Piece = [(place, None) for place in range(len(paths))]
+        self._surveys: Mapping[Kind, Survey] | None = None  # a whole table makes its own
+
+    def pieces(self, size: int) -> list[Piece]:
+        """The table in order, about so many bytes at a time."""
+        self.check_columns()
+        pieces: list[list[tuple[int, Span | None]]] = []
+        room = 0
+        for place, file in enumerate(self._files):
+            for span in file.spans(size):
+                if span.size > room or not pieces:
+                    pieces.append([])
+                    room = size
+                pieces[-1].append((place, span))
+                # Opening a file costs about as much as reading this much of one.
+                room -= span.size + 100_000
+        return list(pieces)
+
+    def only(self, piece: Piece, surveys: Mapping[Kind, Survey]) -> "TableReader":
+        """A reader of one piece, with a report of its own."""
+        reader = copy.copy(self)
+        reader._piece, reader._surveys = piece, surveys
+        reader.report = TableReport(self.name, self.report.files)
+        return reader
 
     def _headers_for(self, column: Column) -> list[str]:
         return [*self._mapped.get(header_key(column.name), []), column.name, *column.aliases]
@@ -111,42 +154,53 @@ class TableReader:
             f'If yours has another name, set tables.{self.name}.columns.{missing[0].name} = "YOUR NAME"'
         )
 
-    def _frames(self, file: TableFile, columns: Iterable[Column]) -> Iterator[pl.DataFrame]:
+    def _frames(self, file: TableFile, columns: Iterable[Column], span: Span | None) -> Iterator[pl.DataFrame]:
         places = {column.name: found for column in columns if (found := self._positions(file, column))}
         named = [_joined(found).alias(name) for name, found in places.items()]
-        for frame in file.batches([position for found in places.values() for position in found]):
+        for frame in file.batches([position for found in places.values() for position in found], span):
             yield frame.select(LINE, TOO_WIDE, *named)
 
-    def _written(self, files: Sequence[TableFile], kind: Kind) -> Iterator[pl.Series]:
-        for file in files:
-            for frame in self._frames(file, [column for column in self.columns if column.kind == kind]):
-                yield from frame.filter(~pl.col(TOO_WIDE)).select(pl.selectors.string())
+    def survey(self, kind: Kind, place: int, span: Span | None = None) -> Counter[str]:
+        """What a file's dates or numbers show of how it writes them. The surveys of its spans add up to the file's."""
+        frames = self._frames(self._files[place], [column for column in self.columns if column.kind == kind], span)
+        columns = (text for frame in frames for text in frame.filter(~pl.col(TOO_WIDE)).select(pl.selectors.string()))
+        return Counter(written_dates(columns)) if kind == "date" else marks_shown(columns)
 
-    def _decimal_mark(self, file: TableFile) -> str:
+    def _shown(self, kind: Kind, place: int) -> Counter[str]:
+        if self._surveys is None:
+            return self.survey(kind, place)
+        if kind not in self._surveys:
+            raise SurveyNeeded(kind)
+        return self._surveys[kind].get(place, Counter())
+
+    def _decimal_mark(self, place: int) -> str:
+        file = self._files[place]
         return self.settings.decimal or settle_decimal_mark(
-            self._written([file], "number"), file.separator, str(file.path)
+            self._shown("number", place), file.separator, str(file.path)
         )
 
     @cached_property
     def _orders_shown(self) -> set[bool]:
-        return orders_shown(written_dates(self._written(self._files, "date")))
+        return orders_shown({text for place in range(len(self._files)) for text in self._shown("date", place)})
 
-    def _day_first(self, file: TableFile, shown: str) -> bool:
-        return settle_day_first(written_dates(self._written([file], "date")), shown, lambda: self._orders_shown)
+    def _day_first(self, place: int) -> bool:
+        return settle_day_first(self._shown("date", place), self.report.files[place], lambda: self._orders_shown)
 
     def batches(self) -> Iterator[Rows]:
         """Surveys run only when a cell needs them, so a plain file is read once."""
-        self.check_columns()
-        for file, shown in zip(self._files, self.report.files, strict=True):
-            style = DateStyle(cache(partial(self._day_first, file, shown)), self.settings.date_format)
-            decimal_mark = cache(partial(self._decimal_mark, file))
-            for frame in self._frames(file, self.columns):
+        if self._surveys is None:
+            self.check_columns()
+        for place, span in self._piece:
+            file, shown = self._files[place], self.report.files[place]
+            style = DateStyle(cache(partial(self._day_first, place)), self.settings.date_format)
+            decimal_mark = cache(partial(self._decimal_mark, place))
+            for frame in self._frames(file, self.columns, span):
                 frame = self._without_filler(frame, file)
                 if frame.is_empty():
                     continue
                 self.report.read += len(frame)
                 cells = frame.drop(LINE, TOO_WIDE).to_dict()
-                rows = Rows(cells, frame[LINE].to_numpy(), shown, self.report, decimal_mark, style, self.recodes)
+                rows = Rows(cells, frame[LINE].to_numpy(), shown, self.report, decimal_mark, style, self.recodes, place)
                 rows.reject(frame[TOO_WIDE].to_numpy(), "more cells than the header has (a comma that is not quoted?)")
                 yield rows
 

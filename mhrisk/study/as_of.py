@@ -8,7 +8,9 @@ import numpy as np
 
 from mhrisk.arrays import DAY, NEVER, date_of
 from mhrisk.plan import FeaturePlan
+from mhrisk.study.ordering import take
 from mhrisk.study.participants import Participants
+from mhrisk.study.stream_rules import Records
 from mhrisk.study.streams import Stream
 
 _LONG_GAP_DAYS = 180
@@ -55,10 +57,13 @@ def _set_aside_after(stream: Stream, as_of: int) -> None:
     if max(stream.records_on_day, default=as_of) <= as_of:
         return
     reason = f"a stray date, long after all other records (they end on {date_of(as_of)}; windows.as_of overrides)"
-    for records in stream.scan("local", "file", "line"):
-        late = records["local"] // DAY > as_of
-        report.used -= int(late.sum())
-        for file in np.unique(records["file"][late]):
-            report.set_aside(report.files[file], np.sort(records["line"][late & (records["file"] == file)]), reason)
+
+    def strays(records: Records) -> Records:
+        return take(records, records.pop("local") // DAY > as_of)
+
+    for late in stream.scan(strays, "local", "file", "line"):
+        report.used -= len(late["line"])
+        for file in np.unique(late["file"]):
+            report.set_aside(report.files[file], np.sort(late["line"][late["file"] == file]), reason)
     kept = [day for day in stream.records_on_day if day <= as_of]
     report.first_date, report.last_date = (date_of(min(kept)), date_of(max(kept))) if kept else (None, None)

@@ -4,6 +4,7 @@ import numpy as np
 
 from mhrisk.arrays import DAY, Integers, date_of
 from mhrisk.errors import InputError
+from mhrisk.study.stream_rules import Records
 from mhrisk.study.streams import Stream
 from mhrisk.study.survey import Study
 
@@ -65,14 +66,18 @@ def _problem(study: Study, stream: Stream) -> str | None:
 def _people_active_each_day(stream: Stream, first: int, last: int) -> tuple[Integers, int]:
     """People, not rows, so that one sensor or a re-uploaded file does not move the figure."""
     span = last + 1 - first
-    active, people = np.zeros(span, dtype=np.int64), 0
-    for records in stream.scan("person", "local", "interaction"):
+
+    def count(records: Records) -> tuple[Integers, int]:
         person, day = records["person"].astype(np.int64), records["local"] // DAY
         counted = (day >= first) & (day <= last) & records["interaction"]
         person_days = np.sort((person * span + day - first)[counted])
         person_days = person_days[np.diff(person_days, prepend=-1) > 0]
-        active += np.bincount(person_days % span, minlength=span)
-        people += int(np.count_nonzero(np.diff(person_days // span, prepend=-1)))
+        people = int(np.count_nonzero(np.diff(person_days // span, prepend=-1)))
+        return np.bincount(person_days % span, minlength=span), people
+
+    active, people = np.zeros(span, dtype=np.int64), 0
+    for daily, some in stream.scan(count, "person", "local", "interaction"):
+        active, people = active + daily, people + some
     return active, people
 
 

@@ -1,6 +1,7 @@
 """Matches a table's ids to participants, and stops where the ids must be wrong."""
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,6 +22,15 @@ def loose_id(participant_id: str) -> str:
     return re.sub(r"\.0+$", "", participant_id.casefold()).lstrip("0")
 
 
+@dataclass(frozen=True)
+class Matches:
+    """What was matched in one piece of a table."""
+
+    people: Integers
+    rows: int
+    unmatched: set[str]
+
+
 class IdMatcher:
     def __init__(self, participants: Participants, report: TableReport) -> None:
         self._participants, self._report = participants, report
@@ -31,14 +41,22 @@ class IdMatcher:
     def match(self, rows: Rows) -> Integers:
         """Each row's person. Call it after the other columns are read, so that their faults are reported."""
         ids, id_of_row = rows.identifiers()
-        index = self._participants.index
-        people = np.array([index.get(participant_id, -1) for participant_id in ids], dtype=np.int32)
+        people = self._participants.find(ids)
         self._unmatched.update(ids[place] for place in np.flatnonzero(people < 0) if ids[place])
         person: Integers = people[id_of_row]
         rows.skip(person < 0, UNMATCHED)
         self.seen[people[people >= 0]] = True
         self.matched_rows += int(np.count_nonzero(person >= 0))
         return person
+
+    @property
+    def matches(self) -> Matches:
+        return Matches(np.flatnonzero(self.seen).astype(np.int32), self.matched_rows, self._unmatched)
+
+    def absorb(self, matches: Matches) -> None:
+        self.seen[matches.people] = True
+        self.matched_rows += matches.rows
+        self._unmatched |= matches.unmatched
 
     def finish(self) -> None:
         """A table may cover more people than the study does, so unmatched rows alone are no fault."""
@@ -49,7 +67,7 @@ class IdMatcher:
             return
         people = int(self.seen.sum())
         matched = f"{report.name}: {self.matched_rows:,} of {report.read:,} rows match a participant_id in participants"
-        absent = {loose_id(self._participants.ids[person]) for person in np.flatnonzero(~self.seen)}
+        absent = set(map(loose_id, self._participants.ids.filter(~self.seen)))
         near_misses = sum(loose_id(participant_id) in absent for participant_id in self._unmatched)
         few_match = self.matched_rows < _FEWEST_ROWS_SHARE * report.read and people < _FEWEST_PEOPLE_SHARE * everyone
         spelling = f"{near_misses:,} ids differ from a participant's only in leading zeros, letter case or a final .0"

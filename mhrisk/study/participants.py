@@ -1,8 +1,7 @@
 """The participants table."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ _NOT_ATTRIBUTES = ("participant_id", "enrolled_on", "left_on", "timezone", "birt
 class Participants:
     """One entry a person. Everywhere else a *person* is an index into these."""
 
-    ids: list[str]
+    ids: pl.Series  # sorted
     enrolled: Integers
     left: Integers  # NEVER while still enrolled
     born: Integers  # NEVER where unknown
@@ -48,13 +47,24 @@ class Participants:
     def __len__(self) -> int:
         return len(self.ids)
 
-    @cached_property
-    def index(self) -> dict[str, int]:
-        return {participant_id: person for person, participant_id in enumerate(self.ids)}
+    def __getitem__(self, people: range) -> "Participants":
+        rows = slice(people.start, people.stop)
+        dates = self.enrolled[rows], self.left[rows], self.born[rows]
+        attributes = {name: values[rows] for name, values in self.attributes.items()}
+        return Participants(self.ids[rows], *dates, self.zone[rows], self.zones, attributes)
 
-    @cached_property
-    def id_column(self) -> pl.Series:
-        return pl.Series("participant_id", self.ids, dtype=pl.String)
+    def find(self, ids: Sequence[str] | pl.Series) -> Integers:
+        """Each id's person, or -1."""
+        if not len(self):
+            return np.full(len(ids), -1, dtype=np.int32)
+        wanted = pl.Series(values=ids, dtype=pl.String)
+        near = self.ids.search_sorted(wanted).clip(upper_bound=len(self) - 1)
+        return np.where((self.ids.gather(near) == wanted).to_numpy(), near.cast(pl.Int32).to_numpy(), -1)
+
+    @property
+    def for_reading(self) -> "Participants":
+        """Only what it takes to match records and put them on their clocks, which is cheap to send."""
+        return replace(NOBODY, ids=self.ids, zone=self.zone if self.zones else NOBODY.zone, zones=self.zones)
 
     @property
     def attribute_types(self) -> dict[str, InputType]:
@@ -82,7 +92,7 @@ class Participants:
         return {name: count for name, count in sorted(counts.items()) if count}
 
 
-NOBODY = Participants([], *(np.empty(0, dtype=np.int64),) * 4, [], {})
+NOBODY = Participants(pl.Series("participant_id", [], pl.String), *(np.empty(0, dtype=np.int64),) * 4, [], {})
 
 
 def _sortable_date(days: Integers) -> Integers:
@@ -168,7 +178,7 @@ def read_participants(reader: TableReader, settings: Settings, plan: FeaturePlan
         reader.report.first_date, reader.report.last_date = date_of(known.min()), date_of(known.max())
     zone, zones = index_zones(table["timezone"].to_list())
     attributes = {name: table[name].to_numpy() for name in types}
-    return Participants(table["participant_id"].to_list(), enrolled, left, born, zone, zones, attributes)
+    return Participants(table["participant_id"].rechunk(), enrolled, left, born, zone, zones, attributes)
 
 
 def _attribute_types(reader: TableReader, batches: list[Rows], settings: Settings) -> dict[str, InputType]:

@@ -31,8 +31,8 @@ class _Run:
 
 class RecordStore:
     def __init__(self, people: int, empty: Records) -> None:
-        self.rows_of_block = np.zeros(-(-people // BLOCK), dtype=np.int64)
-        self._empty, self.names, self._reading = empty, list(empty), threading.Lock()
+        self.rows_of_block: Integers = np.zeros(-(-people // BLOCK), dtype=np.int64)
+        self.empty, self.names, self._reading = empty, list(empty), threading.Lock()
         self._runs: list[_Run] = []
         self._bytes = 0
         self._file: IO[bytes] | None = None
@@ -47,7 +47,7 @@ class RecordStore:
         counts = np.bincount(blocks - blocks[0])
         self.rows_of_block[blocks[0] : blocks[-1] + 1] += counts
         columns = {
-            name: self._keep(values.astype(self._empty[name].dtype, copy=False)) for name, values in records.items()
+            name: self._keep(values.astype(self.empty[name].dtype, copy=False)) for name, values in records.items()
         }
         self._runs.append(_Run(int(blocks[0]), np.append(0, np.cumsum(counts)).astype(np.int32), columns))
 
@@ -69,11 +69,11 @@ class RecordStore:
         bounds = (run.block_starts.take(blocks - run.first_block, mode="clip").tolist() for run in self._runs)
         spans = [(run, start, stop) for run, (start, stop) in zip(self._runs, bounds, strict=True) if stop > start]
         return {
-            name: np.concatenate([self._empty[name], *(self._read(name, *span) for span in spans)]) for name in names
+            name: np.concatenate([self.empty[name], *(self._read(name, *span) for span in spans)]) for name in names
         }
 
     def _read(self, name: str, run: _Run, start: int, stop: int) -> NDArray[Any]:
-        column, dtype = run.columns[name], self._empty[name].dtype
+        column, dtype = run.columns[name], self.empty[name].dtype
         if not isinstance(column, int):
             return column[start:stop]
         assert self._file is not None

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mhrisk.arrays import NEVER, day_number
+from mhrisk.arrays import NEVER, Integers, day_number
+from mhrisk.engine import LOCAL, Engine
 from mhrisk.errors import InputError
 from mhrisk.plan import FeaturePlan, StreamPlan
 from mhrisk.reading.report import TableReport
@@ -15,7 +16,9 @@ from mhrisk.settings import BUILT_IN_STREAMS, Settings
 from mhrisk.settings_file import load_settings
 from mhrisk.study.as_of import settle_as_of
 from mhrisk.study.participants import NOBODY, Participants, open_participants, read_participants
-from mhrisk.study.streams import Stream, open_stream, read_stream
+from mhrisk.study.store import BLOCK, slices_of_people
+from mhrisk.study.stream_files import open_stream
+from mhrisk.study.streams import Stream, read_stream
 from mhrisk.study.waves import days_to_hold, usable_waves, wave_dates
 
 MOST_SIGNAL_LEVELS = 50
@@ -32,6 +35,7 @@ class Study:
     folder: Path
     settings: Settings
     plan: FeaturePlan
+    engine: Engine = LOCAL
     participants: Participants = NOBODY
     streams: dict[str, Stream] = field(default_factory=dict)
     newest_day: int | None = None
@@ -48,6 +52,12 @@ class Study:
         if self.newest_day is None:
             raise InputError(f"{self.folder} has no usable stream record; add some, or set windows.as_of")
         return self.newest_day
+
+    def slices(self, cost_of_block: Integers | int = 0) -> list[range]:
+        """Ranges of people whose records, and whatever else costs memory, fit in one slice. There is always one."""
+        none = np.zeros(-(-len(self.participants) // BLOCK), dtype=np.int64)
+        cost = sum((stream.store.rows_of_block for stream in self.streams.values()), none + cost_of_block)
+        return slices_of_people(cost, len(self.participants), self.engine.slice_rows)
 
     @contextmanager
     def collecting_problems(self) -> Iterator[None]:
@@ -71,22 +81,32 @@ class Study:
 
 
 def open_study(
-    folder: Path, overrides: Sequence[str] = (), remembered: FeaturePlan | None = None, *, streams: bool = True
+    folder: Path,
+    overrides: Sequence[str] = (),
+    remembered: FeaturePlan | None = None,
+    *,
+    streams: bool = True,
+    engine: Engine = LOCAL,
 ) -> Study:
     """`remembered` is a model's plan, which then decides what is read and how it is windowed."""
-    study = survey_study(folder, overrides, remembered, streams=streams)
+    study = survey_study(folder, overrides, remembered, streams=streams, engine=engine)
     study.raise_problems()
     return study
 
 
 def survey_study(
-    folder: Path, overrides: Sequence[str] = (), remembered: FeaturePlan | None = None, *, streams: bool = True
+    folder: Path,
+    overrides: Sequence[str] = (),
+    remembered: FeaturePlan | None = None,
+    *,
+    streams: bool = True,
+    engine: Engine = LOCAL,
 ) -> Study:
     """Like `open_study`, but leaves the problems in `Study.problems`."""
     settings = load_settings(folder, overrides, remembered.streams if remembered else ())
     if remembered:
         _refuse_overrides(overrides, settings, remembered)
-    study = Study(folder, settings, remembered or _plan_from(settings))
+    study = Study(folder, settings, remembered or _plan_from(settings), engine)
     with study.collecting_problems():
         _add_participants(study, remembered)
     if streams or settings.participants.enrolment == "first_record":
@@ -145,11 +165,12 @@ def _with_stream(study: Study, name: str, plan: StreamPlan) -> FeaturePlan:
 
 
 def _add_stream(study: Study, name: str, remembered: FeaturePlan | None) -> None:
-    if opened := open_stream(study.folder, name, study.settings, remembered.streams[name] if remembered else None):
+    known = remembered.streams[name] if remembered else None
+    if opened := open_stream(study.folder, name, study.settings, known, study.engine):
         reader, stream_plan = opened
         study.reports.append(reader.report)
         plan = _with_stream(study, name, stream_plan)
-        study.streams[name] = read_stream(reader, plan, study.participants, study.settings.glucose.unit)
+        study.streams[name] = read_stream(reader, plan, study.participants, study.settings.glucose.unit, study.engine)
         study.plan = plan
 
 

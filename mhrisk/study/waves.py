@@ -7,7 +7,8 @@ import numpy as np
 from mhrisk.arrays import DAY, NEVER, Flags, Integers
 from mhrisk.errors import InputError
 from mhrisk.plan import WAVE
-from mhrisk.study.stream_rules import VALUE
+from mhrisk.study.ordering import take
+from mhrisk.study.stream_rules import VALUE, Records
 from mhrisk.study.streams import Stream
 
 MOST_WAVES = 12
@@ -18,7 +19,7 @@ _SPARE = 1.5
 
 def usable_waves(stream: Stream, *, with_last: bool) -> list[float]:
     """The label is taken at the last wave, whose own measurements may simply define it."""
-    records_in = Counter(wave for records in stream.scan(VALUE + WAVE) for wave in records[VALUE + WAVE].tolist())
+    records_in = sum(stream.scan(lambda records: Counter(records[VALUE + WAVE].tolist()), VALUE + WAVE), Counter())
     # A mistyped wave 4 must not turn the label's wave into a feature.
     found = sorted(wave for wave, count in records_in.items() if count >= _FEWEST_SHARE * max(records_in.values()))
     waves = found if with_last else found[:-1]
@@ -32,12 +33,18 @@ def usable_waves(stream: Stream, *, with_last: bool) -> list[float]:
 
 def wave_dates(stream: Stream, waves: list[float], as_of: int) -> tuple[Integers, Integers]:
     """Each person's first and last date in these waves; NEVER and -NEVER if they have none."""
+
+    def spans(records: Records) -> tuple[Integers, Integers, Integers]:
+        records = take(records, np.isin(records[VALUE + WAVE], waves) & (records["local"] // DAY <= as_of))
+        people, place = np.unique(records["person"], return_inverse=True)
+        first, last = np.full(len(people), NEVER), np.full(len(people), -NEVER)
+        np.minimum.at(first, place, records["local"] // DAY)
+        np.maximum.at(last, place, records["local"] // DAY)
+        return people, first, last
+
     first, last = np.full(len(stream.first_day), NEVER), np.full(len(stream.first_day), -NEVER)
-    for records in stream.scan("person", "local", VALUE + WAVE):
-        day = records["local"] // DAY
-        used = np.isin(records[VALUE + WAVE], waves) & (day <= as_of)
-        np.minimum.at(first, records["person"][used], day[used])
-        np.maximum.at(last, records["person"][used], day[used])
+    for people, *found in stream.scan(spans, "person", "local", VALUE + WAVE):
+        first[people], last[people] = found
     return first, last
 
 
@@ -46,7 +53,10 @@ def days_to_hold(first: Integers, last: Integers) -> int:
 
 
 def came_to_a_later_wave(stream: Stream, waves: list[float]) -> Flags:
+    def later(records: Records) -> Integers:
+        return np.unique(records["person"][records[VALUE + WAVE] > max(waves)])
+
     came = np.zeros(len(stream.first_day), dtype=bool)
-    for records in stream.scan("person", VALUE + WAVE):
-        came[records["person"][records[VALUE + WAVE] > max(waves)]] = True
+    for people in stream.scan(later, "person", VALUE + WAVE):
+        came[people] = True
     return came

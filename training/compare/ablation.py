@@ -18,13 +18,14 @@ from sklearn.tree import DecisionTreeClassifier
 from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.errors import InputError
 from mhrisk.model.preparation import Preparation
+from mhrisk.pages import Figures
 from mhrisk.parallel import in_threads
 from mhrisk.progress import Progress
 from mhrisk.signals.moments import EVOLUTION
 from training.compare.estimators import fit_matrix
 from training.compare.selection import discretised, information_gain, select_features
 from training.evaluation.auc import auc
-from training.evaluation.measures import Figures, confusion, threshold_measures
+from training.evaluation.measures import confusion, threshold_measures
 from training.folds import fold_of_row, spread_sample, undersampled
 from training.instances import Instances
 from training.preparing import prepare, raw_matrix

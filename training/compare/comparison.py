@@ -10,24 +10,20 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mhrisk.arrays import Flags, Floats
-from mhrisk.atomic import atomic_folder, check_replaceable
+from mhrisk.atomic import check_replaceable, write_folder
 from mhrisk.errors import InputError
-from mhrisk.pages import render_page
+from mhrisk.extras import how_to_install
+from mhrisk.pages import Figures, as_json, render_page
 from mhrisk.progress import SILENT, Progress
 from mhrisk.study.survey import Study
 from training.compare.ablation import ablate
 from training.compare.candidates import ENSEMBLE, Candidate, candidates_for
 from training.compare.rule import rule_features
 from training.evaluation.auc import Measure, auc_measure, interval, resampled
-from training.evaluation.findings import as_json
-from training.evaluation.measures import Figures
 from training.folds import fold_of_row
 from training.instances import Instances, build_cohort
 from training.labels.verdict import GroundTruth
 from training.train import check_classes, define_task
-
-_OWN_NAMES = frozenset({"compare.json", "compare.html", ".DS_Store"})
-INSTALL_EXTRA = "install the extra: pip install '.[compare]' in a checkout of mhrisk"
 
 
 def compare(
@@ -102,7 +98,7 @@ def _choose(known: Mapping[str, Candidate], names: Sequence[str] | None) -> tupl
         raise InputError(f"--only {unknown[0]}: expected some of {', '.join(known)}")
     absent = [name for name in asked if (module := known[name].needs) and not importlib.util.find_spec(module)]
     if absent and names:
-        raise InputError(f"to compare {absent[0]}, {INSTALL_EXTRA}")
+        raise InputError(f"to compare {absent[0]}, {how_to_install('compare')}")
     return {name: known[name] for name in asked if name not in absent}, absent
 
 
@@ -136,14 +132,13 @@ def describe(comparison: Figures) -> Iterator[str]:
         line += "  {sensitivity:11.3f}  {specificity:11.3f}  {f1:.3f}"
         yield from (line.format(**row) for row in comparison["ablation"]["results"])
     if comparison["skipped"]:
-        yield f"For {' and '.join(comparison['skipped'])}, {INSTALL_EXTRA}"
+        yield f"For {' and '.join(comparison['skipped'])}, {how_to_install('compare')}"
 
 
 def check_comparison_destination(out: Path) -> None:
-    check_replaceable(out, _OWN_NAMES)
+    check_replaceable(out, ("compare.json", "compare.html"))
 
 
-def write_comparison(comparison: Figures, out: Path) -> None:
-    with atomic_folder(out, _OWN_NAMES) as draft:
-        (draft / "compare.json").write_bytes(as_json(comparison).encode())
-        (draft / "compare.html").write_bytes(render_page("compare.html", __package__, **comparison).encode())
+def write_comparison(comparison: Figures, out: Path, template: str = "compare.html") -> None:
+    page = render_page(template, __package__, **comparison)
+    write_folder(out, {"compare.json": as_json(comparison), "compare.html": page})

@@ -2,8 +2,11 @@
 
 import hashlib
 import logging
+import tempfile
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 import lightgbm as lgb
 import numpy as np
@@ -29,6 +32,7 @@ class Binned:
         sample = np.union1d(np.linspace(0, len(matrix) - 1, _ROWS_TO_FIND_BINS).astype(np.int64), first_missing)
         names = [entry.name for entry in inputs]
         categories = [place for place, entry in enumerate(inputs) if entry.type == "category"]
+        self._columns = {"categorical_column": categories} if categories else {}
 
         def dataset(rows: Integers | slice, reference: lgb.Dataset | None) -> lgb.Dataset:
             return lgb.Dataset(
@@ -42,6 +46,18 @@ class Binned:
 
         bins = dataset(sample, None)
         self._all = bins if len(sample) == len(matrix) else dataset(slice(None), bins)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The bins travel as LightGBM saves them, which is an eighth of the matrix."""
+        with tempfile.TemporaryDirectory() as folder:
+            self._all.save_binary(Path(folder, "bins"))
+            return vars(self) | {"_all": Path(folder, "bins").read_bytes()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "bins").write_bytes(state["_all"])
+            self._all = lgb.Dataset(Path(folder, "bins"), params=self._params | self._columns).construct()
 
     def subset(self, rows: Integers) -> lgb.Dataset:
         return self._all.subset(rows.tolist()).construct()

@@ -3,14 +3,16 @@
 import itertools
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import lightgbm as lgb
 import numpy as np
 
 from mhrisk.arrays import Floats, Integers
+from mhrisk.engine import Engine
 from mhrisk.errors import InputError
+from mhrisk.model.ensemble import Model
 from mhrisk.model.manifest_parts import Calibration, Summary
-from mhrisk.model.model import Model
 from mhrisk.parallel import in_threads
 from mhrisk.progress import Advance
 from training.baseline import fit_baseline
@@ -106,16 +108,19 @@ def _fit_head(task: Task, instances: Instances, data: Binned, random: np.random.
         ]
     seeds = random.integers(2**31, size=settings.members).tolist()
     fold = fold_of_row(instances, settings.folds, random)
-    rows, votes = _out_of_fold_votes(instances, data, recipes, seeds, fold)
+    rows, votes = _out_of_fold_votes(instances, data, recipes, seeds, fold, task.engine)
     advance(settings.members)
+    call = task.engine.hold(data)
 
     def fit_member(member: int) -> str:
         recipe, own_seed = recipes[member], seeds[member]
-        text = task.journal.remember((data.fingerprint, recipe, own_seed), lambda: _member_text(data, recipe, own_seed))
+        text: str = task.journal.remember(
+            (data.fingerprint, recipe, own_seed), lambda: call(_member_text, recipe, own_seed)
+        )
         advance(1)
         return text
 
-    members, predicted = in_threads(fit_member, range(settings.members)), instances[rows]
+    members, predicted = in_threads(fit_member, range(settings.members), task.engine.slots), instances[rows]
     _check_splits(members, votes, fold[rows])
     calibration = fit_calibration(votes, predicted.label, *map(predicted.people_in_class, (1, 0)))
     return _Head(
@@ -156,28 +161,36 @@ def _search(
     sample, settings = instances[rows], task.settings
     fold = fold_of_row(sample, settings.folds, random)
     search = Search(data, rows, fold, shape_of(task, sample, data.features), fixed, int(random.integers(2**31)))
-    return search.run(settings.members, settings.trials, advance, task.journal)
+    return search.run(settings.members, settings.trials, advance, task.journal, task.engine)
+
+
+class _Folds:
+    """Predicts a fold's rows from a member fitted to a sample of the other folds."""
+
+    def __init__(self, data: Binned, fold: Integers, sample: Integers, needed: int) -> None:
+        self._data, self._fold, self._sample = data, fold, sample
+        self.rows = [np.flatnonzero(fold == index) for index in range(needed)]
+        self._validation = [data.subset(rows) for rows in self.rows]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Folds, (self._data, self._fold, self._sample, len(self.rows))
+
+    def predict(self, index: int, recipe: Recipe, seed: int) -> Floats:
+        others = self._sample[self._fold[self._sample] != index]
+        draw = undersampled(self._data.label, others, np.random.default_rng([seed, index + 1]))
+        booster = self._data.booster(draw, recipe.params, seed)
+        return Validated(booster, self._validation[index]).predictions_after(recipe.rounds)
 
 
 def _out_of_fold_votes(
-    instances: Instances, data: Binned, recipes: list[Recipe], seeds: list[int], fold: Integers
+    instances: Instances, data: Binned, recipes: list[Recipe], seeds: list[int], fold: Integers, engine: Engine
 ) -> tuple[Integers, Floats]:
     """Some rows, and the vote of members fitted without those rows' participants."""
     folds = int(fold.max()) + 1
     needed = min(folds, -(-_PEOPLE_TO_CALIBRATE * folds // len(instances.people)))
-    validation_rows = [np.flatnonzero(fold == index) for index in range(needed)]
     sample = spread_sample(instances, _ROWS_TO_CALIBRATE_FROM, np.random.default_rng(seeds))
-    validation = [data.subset(rows) for rows in validation_rows]
-
-    def predict(pair: tuple[int, int]) -> Floats:
-        index, member = pair
-        draw = undersampled(
-            data.label, sample[fold[sample] != index], np.random.default_rng([seeds[member], index + 1])
-        )
-        booster = data.booster(draw, recipes[member].params, seeds[member])
-        return Validated(booster, validation[index]).predictions_after(recipes[member].rounds)
-
-    members = len(recipes)
-    predictions = in_threads(predict, list(itertools.product(range(needed), range(members))))
+    tested, members = _Folds(data, fold, sample, needed), len(recipes)
+    call, tasks = engine.hold(tested), list(itertools.product(range(needed), zip(recipes, seeds, strict=True)))
+    predictions = in_threads(lambda task: call(_Folds.predict, task[0], *task[1]), tasks, engine.slots)
     votes = [np.mean(predictions[index * members : (index + 1) * members], axis=0) for index in range(needed)]
-    return np.concatenate(validation_rows), np.concatenate(votes)
+    return np.concatenate(tested.rows), np.concatenate(votes)

@@ -13,6 +13,7 @@ from hyperopt import JOB_STATE_DONE, Domain, Trials, tpe
 from hyperopt.fmin import generate_trial
 
 from mhrisk.arrays import Integers
+from mhrisk.engine import Engine
 from mhrisk.model.manifest import checksum
 from mhrisk.parallel import in_threads
 from mhrisk.progress import Advance
@@ -51,6 +52,7 @@ def best_trial(trials: list[Trial], member: int) -> Trial:
 class Search:
     def __init__(self, data: Binned, rows: Integers, fold: Integers, shape: Shape, fixed: Params, seed: int) -> None:
         """`fold` is that of each of `rows`, and `fixed` are the user's parameters, which no trial changes."""
+        self._arguments = data, rows, fold, shape, fixed, seed
         self._data, self._shape, self._seed = data, shape, seed
         self._fixed = {name: value for name, value in fixed.items() if name != "num_iterations"}
         self._checkpoints = (fixed["num_iterations"],) if "num_iterations" in fixed else CHECKPOINTS
@@ -58,14 +60,19 @@ class Search:
         self._validation = [data.subset(validation) for _, validation in self._folds]
         self._key = data.fingerprint, checksum(rows.tobytes() + fold.tobytes()), shape, fixed, seed
 
-    def run(self, members: int, trials_each: int, advance: Advance, journal: Journal) -> list[Trial]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Search, self._arguments
+
+    def run(self, members: int, trials_each: int, advance: Advance, journal: Journal, engine: Engine) -> list[Trial]:
+        call = engine.hold(self)
         domain, history, trials = Domain(lambda _: 0, SPACE), Trials(), list[Trial]()
 
         def attempt(task: tuple[int, Point]) -> Trial:
             member, point = task
             rival = best_trial(trials, member) if trials else None
             to_beat = rival.progress if rival else []
-            rounds, progress = journal.remember((self._key, task, to_beat), partial(self._attempt, *task, to_beat))
+            key = self._key, task, to_beat
+            rounds, progress = journal.remember(key, partial(call, Search._attempt, *task, to_beat))
             advance(1)
             if rival and len(progress) < len(to_beat):
                 return Trial(
@@ -75,7 +82,7 @@ class Search:
 
         for turn in range(trials_each):
             points = [self._suggest(domain, history, len(trials) + at) if turn else START for at in range(members)]
-            for trial in in_threads(attempt, list(enumerate(points))):
+            for trial in in_threads(attempt, list(enumerate(points)), engine.slots):
                 history.insert_trial_doc(_document(len(trials), trial))
                 trials.append(trial)
             history.refresh()

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mhrisk.pages import Figures
 from training.evaluation.auc import auc_measure, interval, resampled
-from training.evaluation.measures import Figures
 from training.evaluation.scored import Scored
 
 

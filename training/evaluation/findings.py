@@ -1,15 +1,16 @@
 """Gathers every figure of an evaluation. `metrics.json` is this, and `report.html` shows it."""
 
-import json
 from collections.abc import Mapping
 from importlib.metadata import version
 
 from mhrisk.arrays import date_of
-from mhrisk.model.model import Model
+from mhrisk.model.ensemble import Model
+from mhrisk.pages import Figures
+from mhrisk.reading.report import summarise_tables
 from mhrisk.study.survey import Study
 from training.evaluation.classes import by_class
 from training.evaluation.later_cases import later_cases
-from training.evaluation.measures import Figures, measure
+from training.evaluation.measures import measure
 from training.evaluation.scored import Scored
 from training.evaluation.subgroups import SMALLEST_GROUP, by_subgroup, demographics
 from training.labels.ground_truth import timing_of
@@ -48,10 +49,7 @@ def gather(model: Model, study: Study, truth: GroundTruth, tests: Mapping[str, t
             "implausible": study.participants.implausible(manifest.plan.plausible),
             "excluded": manifest.settings.get("model", {}).get("exclude", []),
             "members": len(model.members),
-            "tables": {
-                report.name: {"read": report.read, "set_aside": report.faulty, "skipped": dict(report.skipped)}
-                for report in study.reports
-            },
+            "tables": summarise_tables(study.reports),
         },
         "labels": {
             "definition": truth.definition,
@@ -66,7 +64,3 @@ def gather(model: Model, study: Study, truth: GroundTruth, tests: Mapping[str, t
         },
         "versions": {name: version(name) for name in _LIBRARIES},
     }
-
-
-def as_json(findings: Figures) -> str:
-    return json.dumps(findings, indent=1, allow_nan=False) + "\n"

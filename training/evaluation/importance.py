@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mhrisk.arrays import Floats
-from mhrisk.model.model import Model
-from training.evaluation.measures import Figures
+from mhrisk.model.ensemble import Model
+from mhrisk.pages import Figures
 from training.evaluation.subgroups import SMALLEST_GROUP
 from training.folds import spread_sample
 from training.instances import Instances

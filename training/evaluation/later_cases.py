@@ -3,8 +3,9 @@
 import numpy as np
 
 from mhrisk.arrays import NEVER
+from mhrisk.pages import Figures
 from training.evaluation.auc import auc, auc_measure, interval, resampled
-from training.evaluation.measures import Figures, top_shares
+from training.evaluation.measures import top_shares
 from training.evaluation.scored import Scored
 from training.evaluation.subgroups import SMALLEST_GROUP
 from training.labels.verdict import UNDATED, GroundTruth

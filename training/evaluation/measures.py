@@ -1,16 +1,14 @@
 """The paper's seven measures, calibration, and what a list of a given length would find."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.metrics import average_precision_score, precision_recall_curve, roc_curve
 
 from mhrisk.arrays import Flags, Floats
+from mhrisk.pages import Figures
 from training.ensemble.calibration import intercept_for, log_odds, logistic_slope
 from training.evaluation.auc import auc, auc_measure, interval, resampled
 from training.evaluation.scored import Scored
 
-Figures = dict[str, Any]
 TOP_SHARES = (0.05, 0.1, 0.2, 0.3, 0.5)
 _CURVE_POINTS = np.linspace(0, 1, 51)
 _FEWEST_IN_A_BIN = 20

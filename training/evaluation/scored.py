@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from mhrisk.arrays import Flags, Floats, Integers
-from mhrisk.model.model import Model
+from mhrisk.model.ensemble import Model
 from training.baseline import baseline_scores
 from training.instances import Instances
 from training.preparing import raw_matrix

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mhrisk.pages import Figures
 from mhrisk.plan import FeaturePlan
 from training.evaluation.auc import auc_measure, interval, resampled, share_measure
-from training.evaluation.measures import Figures
 from training.evaluation.scored import Scored
 from training.instances import Instances
 

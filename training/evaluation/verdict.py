@@ -1,7 +1,7 @@
 """The evaluation in plain words: how good, for whom, what the signals add, and what to distrust."""
 
-from mhrisk.model.model import SIMULATED_WARNING
-from training.evaluation.measures import Figures
+from mhrisk.model.manifest import SIMULATED_WARNING
+from mhrisk.pages import Figures
 
 NO_BETTER_THAN_CHANCE = "The model is no better than chance on unseen people (the AUC's interval includes 0.5)."
 _FEWEST_TO_JUDGE = 10

@@ -4,13 +4,22 @@ import csv
 import difflib
 import io
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from mhrisk.codes import (
+    Words,
+    canonical_system,
+    claimed_code,
+    letters_and_digits,
+    listed_code,
+    most_specific_first,
+    words_of,
+    written_code,
+)
 from mhrisk.errors import InputError
 
 BUILT_IN_MEDICINES = Path(__file__).parent / "lists" / "medicines.csv"
@@ -18,7 +27,6 @@ BUILT_IN_CODES = Path(__file__).parent / "lists" / "codes.csv"
 
 _Evidence = Literal["case", "unclear", "none"]
 _Kind = Literal["medicine", "diagnosis", "procedure"]
-_Words = frozenset[str]
 _Key = TypeVar("_Key")
 
 _EVIDENCE: dict[str, _Evidence] = {"": "case", "case": "case", "unclear": "unclear", "none": "none"}
@@ -30,19 +38,6 @@ _KINDS: dict[str, _Kind] = {
     "icd9pcs": "procedure",
     "icd10pcs": "procedure",
 }
-# Searched in order, so that procedure systems are never taken for their diagnosis namesakes.
-_SYSTEM_SPELLINGS = {
-    "icd9pcs": r"icd0?9.*(pcs|proc|px|sg|vol(ume)?3|v3)",
-    "icd10pcs": r"icd10.*(pcs|proc|px)",
-    "icd9": r"icd0?9",
-    "icd10": r"icd10",
-    "cpt": r"^cpt|cpt$|hcpcs",
-    "rxnorm": r"rxnorm|rxcui",
-    "snomed": r"snomed|^sct$",
-    "ndc": r"^ndc|ndc$",
-}
-_NDC_SEGMENT_WIDTHS = (5, 4, 2)
-_CPT_WITH_MODIFIERS = re.compile(r"(\w{5})(\w\w)+")
 
 
 @dataclass(frozen=True)
@@ -77,8 +72,8 @@ class CodeLists:
     """Medicine names and codes, each with the evidence that it gives. Build one with `load`."""
 
     def __init__(self) -> None:
-        self._medicines: dict[_Words, _Medicine] = {}
-        self._names_by_word: dict[str, set[_Words]] = defaultdict(set)
+        self._medicines: dict[Words, _Medicine] = {}
+        self._names_by_word: dict[str, set[Words]] = defaultdict(set)
         self._codes: dict[str, dict[str, _Evidence]] = {}  # by system, then by bare code; a prefix keeps its *
 
     @classmethod
@@ -107,7 +102,7 @@ class CodeLists:
         return bool(self._medicines) if system == "drug" else system in self._codes
 
     def _match_medicine(self, text: str) -> Match | None:
-        words = _words(text)
+        words = words_of(text)
         found = {name for word in words for name in self._names_by_word.get(word, ()) if name <= words}
         longest = [self._medicines[name] for name in found if not any(name < other for other in found)]
         for evidence in ("case", "unclear"):
@@ -117,23 +112,20 @@ class CodeLists:
 
     def _match_code(self, system: str, code: str) -> Match | None:
         listed = self._codes.get(system, {})
-        bare = _bare_code(system, code)
-        if system == "cpt" and (modified := _CPT_WITH_MODIFIERS.fullmatch(bare)):
-            bare = modified[1]
-        most_specific_first = [bare, *(f"{bare[:length]}*" for length in range(len(bare), 0, -1))]
-        evidence = next((listed[key] for key in most_specific_first if key in listed), None)
+        bare = claimed_code(system, code)
+        evidence = next((listed[key] for key in most_specific_first(bare) if key in listed), None)
         if evidence is None or evidence == "none":
             return None
-        return Match(evidence, f"{system} {_written_code(system, bare)}", _KINDS.get(system, "diagnosis"))
+        return Match(evidence, f"{system} {written_code(system, bare)}", _KINDS.get(system, "diagnosis"))
 
     def _add_medicines(self, rows: list[_Row], name_column: str) -> None:
-        added: dict[_Words, _Row] = {}
+        added: dict[Words, _Row] = {}
         for row in rows:
-            _add_once(added, _words(row.cells[name_column]), row)
+            _add_once(added, words_of(row.cells[name_column]), row)
         earlier = self._medicines.copy()
         # A new verdict on a generic reaches its brands, but not those listed as exceptions to it.
         for name, medicine in earlier.items():
-            generic = _words(medicine.generic)
+            generic = words_of(medicine.generic)
             if generic in added and earlier.get(generic) == medicine:
                 self._medicines[name] = replace(medicine, evidence=added[generic].evidence)
         for name, row in added.items():
@@ -156,55 +148,11 @@ class CodeLists:
         self._codes[system] = kept | {key: row.evidence for key, row in added.items()}
 
 
-def canonical_system(text: str) -> str:
-    """One name for each code system, however it is spelt. An unknown one only loses its case and punctuation."""
-    plain = _letters_and_digits(text).lower()
-    return next((system for system, spelling in _SYSTEM_SPELLINGS.items() if re.search(spelling, plain)), plain)
-
-
-def _letters_and_digits(text: str) -> str:
-    return "".join(filter(str.isalnum, text))
-
-
-def _words(text: str) -> _Words:
-    """Runs of letters and runs of digits, so that "sertraline50mg" holds the word "sertraline"."""
-    # Decomposing the whole text would glue the letters of a trade mark sign to the brand before it.
-    unaccented = "".join(char for char in unicodedata.normalize("NFD", text) if not unicodedata.combining(char))
-    return frozenset(re.findall(r"[^\W\d_]+|\d+", unaccented.casefold()))
-
-
-def _bare_code(system: str, code: str) -> str:
-    """The code in capitals without punctuation, with the zeros that its punctuation implied."""
-    code = code.strip().upper()
-    if system == "icd9" and (short := re.fullmatch(r"(\d{1,2})\.(\d*)", code)):
-        code = short[1].zfill(3) + short[2]  # 31.1 is 031.1, never 311
-    elif system == "ndc" and re.fullmatch(r"\d+-(\d+(-\d*)?)?", code):
-        segments = filter(None, code.split("-"))
-        code = "".join(segment.zfill(width) for segment, width in zip(segments, _NDC_SEGMENT_WIDTHS, strict=False))
-    return _letters_and_digits(code)
-
-
-def _written_code(system: str, bare: str) -> str:
-    """The usual spelling, so that F329 and f32.9 are counted together."""
-    if system not in ("icd9", "icd10"):
-        return bare
-    category_length = 4 if system == "icd9" and bare.startswith("E") else 3
-    return f"{bare[:category_length]}.{bare[category_length:]}".removesuffix(".")
-
-
 def _listed_code(system: str, row: _Row) -> str:
-    """A list's code as a key. Those that could never match as their author meant are refused."""
-    code = row.cells["code"]
-    stem = code.removesuffix("*")
-    bare = _bare_code(system, stem)
-    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", code, re.IGNORECASE):
-        raise InputError(f"{row.place}: code {code!r} was rounded by a spreadsheet; store the column as text")
-    is_range = system.startswith(("icd", "cpt")) and re.fullmatch(r"[\w.]{3,}-[\w.]{3,}", stem)
-    if is_range or not re.fullmatch(r"[\w.:-]+", stem):
-        raise InputError(f"{row.place}: code is {code!r}; expected one code, or one prefix ending in *")
-    if system == "cpt" and _CPT_WITH_MODIFIERS.fullmatch(bare):
-        raise InputError(f"{row.place}: code {code!r} has a modifier; list the five characters alone")
-    return bare if stem == code else f"{bare}*"
+    try:
+        return listed_code(system, row.cells["code"])
+    except ValueError as error:
+        raise InputError(f"{row.place}: {error}") from None
 
 
 def _add_once(rows: dict[_Key, _Row], key: _Key, row: _Row) -> None:
@@ -218,7 +166,7 @@ def _read_list(path: Path, required: tuple[str, ...]) -> list[_Row]:
     if not records:
         raise InputError(f"{path}, line 1: the list is empty; expected a header with {' and '.join(required)}")
     (header_place, header), *body = records
-    columns = [_letters_and_digits(cell).lower() for cell in header]
+    columns = [letters_and_digits(cell).lower() for cell in header]
     _check_header(header_place, columns, required)
     if not body:
         raise InputError(f"{header_place}: the list has a header but no rows")
@@ -228,7 +176,7 @@ def _read_list(path: Path, required: tuple[str, ...]) -> list[_Row]:
             raise InputError(f"{place}: {len(cells)} cells under a header of {len(columns)}; quote any with a comma")
         row = _Row(place, dict(zip(columns, cells, strict=False)))
         for column in required:
-            if not _letters_and_digits(row.cells.get(column, "")):
+            if not letters_and_digits(row.cells.get(column, "")):
                 raise InputError(f"{place}: {column} is empty, or has no letter or digit")
         rows.append(row)
     return rows

@@ -35,7 +35,7 @@ def label_table(study: Study, truth: GroundTruth) -> pl.DataFrame:
     label = pl.Series("label", truth.verdicts.label, nan_to_null=True).cast(pl.Int64)
     if truth.class_of_person is not None:
         label = pl.Series("label", truth.classes).gather(as_series("", truth.class_of_person).cast(pl.Int64))
-    return pl.DataFrame([study.participants.id_column, label, truth.evidence])
+    return pl.DataFrame([study.participants.ids, label, truth.evidence])
 
 
 def known_cases(study: Study, truth: GroundTruth) -> Flags:

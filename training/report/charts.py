@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from mhrisk.pages import Figures
 from training.evaluation.importance import Explained
-from training.evaluation.measures import Figures
 from training.report.drawing import COLOURS, GREY, chart_style, data_uri, panels, shortened
 
 _SIGNALS_SHOWN = 15

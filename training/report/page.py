@@ -1,8 +1,7 @@
 """Fills the report's template."""
 
-from mhrisk.pages import render_page
+from mhrisk.pages import Figures, render_page
 from training.evaluation.importance import Explained
-from training.evaluation.measures import Figures
 from training.evaluation.subgroups import SMALLEST_GROUP
 from training.report.charts import draw_charts
 

@@ -1,7 +1,7 @@
 // One window: its score, its waterfall, and what happens when a value is changed.
 import { byId } from "./dom.js";
 import { valueField } from "./fields.js";
-import { badge, percent, score, signed } from "./format.js";
+import { badge, figures, percent, score, signed } from "./format.js";
 import { ModelChanged, pause, predict } from "./service.js";
 import { Waterfall } from "./waterfall.js";
 
@@ -32,7 +32,8 @@ export class Detail {
   open(model, row) {
     [this.#model, this.#row] = [model, row];
     byId("detail-title").textContent = row.windowEnd ? `${row.id}, window ending ${row.windowEnd}` : row.id;
-    byId("threshold").textContent = `Result, at a threshold of ${score(model.threshold)}`;
+    const hasThreshold = model.kind !== "segments";
+    byId("threshold").textContent = hasThreshold ? `Result, at a threshold of ${score(model.threshold)}` : "Result";
     byId("detail").hidden = false;
     byId("hint").hidden = true;
     byId("detail-title").focus();
@@ -82,7 +83,7 @@ export class Detail {
     byId("detail-error").textContent = message;
     if (!this.#current) return;
     // The last score belongs to other values than those on screen.
-    this.#current = { ...this.#current, status: null, risk_score: null, probability: null, imputed: [] };
+    this.#current = { ...this.#current, status: null, imputed: [] };
     this.#draw();
   }
 
@@ -98,17 +99,17 @@ export class Detail {
     });
     // The model makes these itself, so they have a contribution but no value to change.
     inputs.push(...this.#model.derived_features);
-    this.#waterfall = new Waterfall(inputs.sort((a, b) => size(b) - size(a)));
+    this.#waterfall = new Waterfall(inputs.sort((a, b) => size(b) - size(a)), byId("total-name").textContent);
   }
 
   #draw() {
-    const [now, before] = [this.#current.risk_score, this.#original.risk_score];
+    const [now, before] = [figures(this.#current).total, figures(this.#original).total];
     const isChanged = this.#values.some((value, index) => value !== this.#row.values[index]);
-    const canCompare = isChanged && now !== null && before !== null;
+    const canCompare = isChanged && this.#current.segment === this.#original.segment && now !== null && before !== null;
     byId("score").textContent = score(now);
     byId("moved").textContent = canCompare ? `${signed(now - before)} from ${score(before)}` : "";
-    byId("probability").textContent = percent(this.#current.probability);
+    byId("probability").textContent = percent(figures(this.#current).probability);
     byId("result").replaceChildren(this.#current.status ? badge(this.#current) : "");
-    this.#waterfall.draw(this.#current, byId("all-inputs").checked);
+    this.#waterfall.draw(this.#current, now, byId("all-inputs").checked);
   }
 }

@@ -12,8 +12,16 @@ export function signed(value) {
   return Number(size) === 0 ? size : `${value > 0 ? "+" : "\u2212"}${size}`;
 }
 
-export function badge({ status, flagged }) {
-  const verdict = flagged ? "Flagged" : "Not flagged";
+/** A window's figures, whichever kind of model gave them. `total` is what the contributions add up to. */
+export function figures({ status, risk_score, probability, segment, segments }) {
+  if (status !== "eligible") return { listed: null, total: null, probability: null };
+  if (!segment) return { listed: risk_score, total: risk_score, probability };
+  const own = segments[segment];
+  return { listed: own.probability, total: own.logit, probability: own.probability };
+}
+
+export function badge({ status, flagged, segment }) {
+  const verdict = segment ? `Segment ${segment}` : flagged ? "Flagged" : "Not flagged";
   const text = status === "eligible" ? verdict : `No score: ${status.replace("_", " ")}`;
   return element("span", { className: flagged ? "badge flagged" : "badge" }, text);
 }

@@ -8,6 +8,8 @@ import { ModelChanged, getModel, pause, predictInBatches } from "./service.js";
 
 const MOST_RESTARTS = 5;
 
+const wordings = [...document.querySelectorAll("[data-segments]")].map((node) => [node, node.textContent]);
+
 let loading = new AbortController();
 let shown; // {source, model}, where a source is {name, rows(model, signal)}
 
@@ -23,7 +25,17 @@ async function describeModel(signal) {
   const facts = [`Model ${model.model_version}`, counted(model.inputs.length, "input")];
   byId("model").textContent = [...facts, `${model.window_days}-day windows`].join(" \u00b7 ");
   byId("warnings").replaceChildren(...model.warnings.map((warning) => element("li", {}, warning)));
+  useWordsOf(model);
   return model;
+}
+
+/** A segment must never be shown as a risk. */
+function useWordsOf({ kind, segments }) {
+  for (const [node, usual] of wordings) node.textContent = node.dataset[kind] ?? usual;
+  byId("notice").hidden = kind === "segments";
+  byId("segments").hidden = kind !== "segments";
+  const described = ([name, words]) => [element("dt", {}, `Segment ${name}`), element("dd", {}, words)];
+  byId("segments").replaceChildren(...Object.entries(segments).flatMap(described));
 }
 
 /** Starts again if the model is replaced on the way, since two models' scores cannot be ranked together. */
@@ -44,12 +56,13 @@ async function scoreWithOneModel(source, signal) {
   throw new Error("The service keeps changing models. Try again when the rollout is over.");
 }
 
-function summary(name, predictions) {
+function summary(name, model, predictions) {
   const count = (test) => whole(predictions.filter(test).length);
   const scored = count(({ status }) => status === "eligible");
   const imputed = count(({ imputed }) => imputed.length);
   const flagged = count(({ flagged }) => flagged);
-  const parts = [counted(predictions.length, "window"), `${scored} scored`, `${flagged} flagged`];
+  const parts = [counted(predictions.length, "window"), `${scored} scored`];
+  if (model.kind !== "segments") parts.push(`${flagged} flagged`);
   return `${name}: ${parts.join(", ")}${imputed === "0" ? "" : `, ${imputed} with imputed values`}.`;
 }
 
@@ -66,7 +79,7 @@ async function load(source, isForNewModel = false) {
     const note = isForNewModel || restarts ? " The model was replaced, so every window was scored again." : "";
     shown = { source, model };
     ranking.show(rows, predictions);
-    byId("status").textContent = summary(source.name, predictions) + note;
+    byId("status").textContent = summary(source.name, model, predictions) + note;
     byId("results").hidden = false;
     if (rows.length === 1) byId("ranked").querySelector("button").click();
   } catch (error) {

@@ -1,6 +1,6 @@
 // The ranked table, a page at a time.
 import { byId, element } from "./dom.js";
-import { NONE, badge, score, whole } from "./format.js";
+import { NONE, badge, figures, score, whole } from "./format.js";
 
 const PAGE_ROWS = 25;
 
@@ -22,6 +22,7 @@ export class Ranking {
   show(rows, predictions) {
     const risk = ({ prediction }) => prediction.risk_score ?? -1;
     this.#ranked = rows.map((row, index) => ({ row, prediction: predictions[index] }));
+    // Segments have no risk, so their windows keep the file's order.
     this.#ranked.sort((a, b) => risk(b) - risk(a));
     this.#ranked.forEach((entry, index) => (entry.rank = index + 1));
     byId("find").value = "";
@@ -72,7 +73,7 @@ export class Ranking {
       element("td", { className: "number" }, prediction.risk_score === null ? NONE : whole(rank)),
       element("th", { scope: "row" }, button),
       element("td", {}, row.windowEnd || NONE),
-      element("td", { className: "number" }, score(prediction.risk_score)),
+      element("td", { className: "number" }, score(figures(prediction).listed)),
       element("td", {}, badge(prediction)),
     );
   }

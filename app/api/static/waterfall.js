@@ -16,12 +16,13 @@ function step(title, description, field = "", className = "") {
 
 export class Waterfall {
   #base = step("Base value", "The score before anything is known about the window.", "", "total");
-  #total = step("Risk score", "The base value plus every contribution.", "", "total");
+  #total;
   #others;
   #inputs;
 
   /** `inputs` are {name, description, field}, largest contribution first. */
-  constructor(inputs) {
+  constructor(inputs, totalName) {
+    this.#total = step(totalName, "The base value plus every contribution.", "", "total");
     this.#inputs = inputs.map(({ name, description, field }) => ({ name, ...step(name, description, field) }));
     this.#others = step(counted(inputs.length - LARGEST_SHOWN, "other input"), "");
     this.#base.joinFrom.remove();
@@ -29,7 +30,7 @@ export class Waterfall {
     byId("steps").replaceChildren(...[this.#base, ...this.#inputs, this.#others, this.#total].map(({ row }) => row));
   }
 
-  draw({ base_value: base, risk_score: total, contributions, imputed }, showsAll) {
+  draw({ base_value: base, contributions, imputed }, total, showsAll) {
     const shown = showsAll ? this.#inputs : this.#inputs.slice(0, LARGEST_SHOWN);
     const rest = this.#inputs.slice(shown.length);
     this.#inputs.forEach(({ name, row, note }, index) => {

@@ -1,0 +1,79 @@
+"""From what a model says to the JSON of `/predict` and `/predict/records`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from app.api.served import Served
+from mhrisk.arrays import Floats
+from mhrisk.model.predictions import Answers, Assignments, Predictions, Scores
+from mhrisk.windows import STATUSES
+
+Answer = Callable[[Answers], bytes]
+Fields = dict[str, Any]
+
+_NO_SCORES = dict.fromkeys(("risk_score", "probability", "flagged", "base_value"))
+_UNSCORED: Fields = _NO_SCORES | {"contributions": {}, "remainder": None, "imputed": []}
+
+
+def write_answer(served: Served, ids: Sequence[str | None], top_k: int | None, answers: Answers) -> bytes:
+    rows = _segments(served, answers, top_k) if isinstance(answers, Assignments) else _scores(served, answers, top_k)
+    predictions = [
+        # One at a time, since the encoder holds the GIL.
+        orjson.Fragment(orjson.dumps({"id": own_id, "status": STATUSES[status], **_UNSCORED, **fields}))
+        for own_id, status, fields in zip(ids, answers.status.tolist(), rows, strict=True)
+    ]
+    manifest = served.model.manifest
+    return orjson.dumps(
+        {"model_version": manifest.model_version, "simulated": manifest.simulated, "predictions": predictions}
+    )
+
+
+def _explanation(base_value: float, contributions: Floats, names: NDArray[np.object_], top_k: int | None) -> Fields:
+    order = (-np.abs(contributions)).argsort(kind="stable")
+    values, shown = contributions[order].tolist(), len(names) if top_k is None else min(top_k, len(names))
+    return {
+        "base_value": base_value,
+        "contributions": dict(zip(names[order[:shown]].tolist(), values, strict=False)),
+        "remainder": sum(values[shown:], 0.0),
+    }
+
+
+def _scores(served: Served, predictions: Predictions, top_k: int | None) -> Iterator[Fields]:
+    def explained(scores: Scores, row: int) -> Fields:
+        explanation = _explanation(scores.base_value, scores.contributions[row], served.features, top_k)
+        return {"risk_score": scores.risk_score.item(row), "probability": scores.probability.item(row), **explanation}
+
+    predicted = predictions.predicted_class.tolist() if predictions.classes else []
+    for row, status in enumerate(predictions.status.tolist()):
+        fields = {} if status else explained(predictions, row)
+        if not status:
+            fields["flagged"] = predictions.flagged.item(row)
+            fields["imputed"] = served.names[predictions.imputed[row]].tolist()
+        if predictions.classes:
+            classes = () if status else predictions.classes.items()
+            fields |= {"predicted_class": predicted[row], "classes": {name: explained(of, row) for name, of in classes}}
+        yield fields
+
+
+def _segments(served: Served, assignments: Assignments, top_k: int | None) -> Iterator[Fields]:
+    for row, chosen in enumerate(assignments.chosen.tolist()):
+        if chosen < 0:
+            yield {"segment": None, "segments": {}}
+            continue
+        explanations = [
+            _explanation(base_value, terms, served.features, top_k)
+            for base_value, terms in zip(assignments.base_values.tolist(), assignments.terms[row], strict=True)
+        ]
+        probabilities, logits = assignments.class_probabilities[row].tolist(), assignments.logits[row].tolist()
+        yield explanations[chosen] | {
+            "imputed": served.names[assignments.imputed[row]].tolist(),
+            "segment": assignments.classes[chosen],
+            "segments": {
+                name: {"probability": probabilities[place], "logit": logits[place], **explanations[place]}
+                for place, name in enumerate(assignments.classes)
+            },
+        }

@@ -1,0 +1,135 @@
+"""Commands that apply a model to a study."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option, echo
+
+from app.cli.console import console, tell_what_was_read
+from app.cli.opening import read_model, read_study, running_on
+from app.cli.options import (
+    Contributions,
+    EngineName,
+    Master,
+    ModelFolder,
+    OutFile,
+    Overrides,
+    SparkConf,
+    StudyFolder,
+    StudyOrTable,
+)
+from mhrisk.errors import InputError
+
+if TYPE_CHECKING:
+    from mhrisk.arrays import Flags
+    from mhrisk.model.segment_model import SegmentModel
+    from mhrisk.study.survey import Study
+
+DRIFT_STATUS = 3
+
+
+def score(
+    model_folder: ModelFolder,
+    source: StudyOrTable,
+    out: OutFile,
+    all_windows: Annotated[bool, Option("--all-windows", help="Every window, not only the latest.")] = False,
+    contributions: Contributions = False,
+    top: Annotated[int | None, Option(min=1, metavar="N", help="Keep only the N highest scores.")] = None,
+    exclude: Annotated[list[Path] | None, Option(metavar="FILE", help="Ids of people who opted out.")] = None,
+    exclude_known: Annotated[bool, Option("--exclude-known", help="Leave out people already known as cases.")] = False,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Known cases to leave out, instead of the study's.")
+    ] = None,
+    overrides: Overrides = None,
+    engine: EngineName = "local",
+    master: Master = None,
+    conf: SparkConf = None,
+) -> None:
+    """Write the outreach list: each participant's latest window, highest risk first."""
+    from mhrisk.model.segment_model import SegmentModel
+    from mhrisk.outreach.output import write_outreach
+    from mhrisk.outreach.scoring import outreach_list
+    from mhrisk.writing import check_output
+
+    check_output(out)
+    model = read_model(model_folder)
+    if isinstance(model, SegmentModel) and top:
+        raise InputError("--top keeps the highest scores, and segments are not ranked; leave it out")
+    if isinstance(model, SegmentModel) and source.is_file():
+        if exclude or exclude_known or labels or engine != "local":
+            raise InputError("--exclude, --exclude-known, --labels and --engine need a study, not a plain table")
+        return _segment_table(model, source, out, overrides, contributions)
+    with running_on(engine, master, conf) as running:
+        study = read_study(source, overrides, model, running)
+        left_out = _left_out(study, exclude or [], exclude_known, labels)
+        study.check_not_read(out)
+        outreach = outreach_list(
+            model, study, left_out, all_windows=all_windows, contributions=contributions, top=top, progress=console
+        )
+    tell_what_was_read(study.reports)
+    return console.say("\n".join(write_outreach(outreach, out)))
+
+
+def _left_out(study: "Study", opt_outs: list[Path], exclude_known: bool, labels: Path | None) -> "Flags":
+    import numpy as np
+
+    from mhrisk.outreach.opt_outs import read_opt_outs
+
+    left_out = np.zeros(len(study.participants), dtype=bool)
+    for path in opt_outs:
+        opted_out, strangers = read_opt_outs(study, path)
+        console.say(
+            f"Left out {opted_out.sum():,} people listed in {path}; {strangers:,} of its ids are not in the study"
+        )
+        left_out |= opted_out
+    if exclude_known or labels:
+        from training.labels.ground_truth import known_cases, read_ground_truth
+
+        known = known_cases(study, read_ground_truth(study, labels))
+        console.say(f"Left out {known.sum():,} people already known as cases")
+        left_out |= known
+    return left_out
+
+
+def _segment_table(
+    model: "SegmentModel", path: Path, out: Path, overrides: list[str] | None, contributions: bool
+) -> None:
+    from mhrisk.outreach.table_rows import segment_rows
+    from mhrisk.settings_file import settings_from
+    from mhrisk.study.plain_table import read_plain_table
+    from mhrisk.writing import write_table
+
+    if out.resolve() == path.resolve():
+        raise InputError(f"{out} is the table itself; write somewhere else")
+    types = {entry.name: entry.type for entry in model.manifest.inputs}
+    table = read_plain_table(path, settings_from({}, overrides or ()).reading, types, model.stored.dates)
+    tell_what_was_read([table.report])
+    console.say(f"Wrote {write_table(out, [segment_rows(model, table, contributions=contributions)]):,} rows to {out}")
+
+
+def drift(
+    model_folder: ModelFolder,
+    folder: StudyFolder,
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where drift.html and drift.json go.")] = Path("drift"),
+    limit: Annotated[
+        float, Option(min=0, max=1000, help="The population stability index that counts as a shift.")
+    ] = 0.25,
+    overrides: Overrides = None,
+) -> None:
+    """Compare the latest windows with the training data. Exit status 3 means that they have drifted."""
+    from mhrisk.drift import measure_drift, write_drift
+
+    model = read_model(model_folder)
+    study = read_study(folder, overrides, model)
+    found = measure_drift(model, study, limit)
+    tell_what_was_read(study.reports)
+    write_drift(found, out)
+    shifted = [
+        f"{entry['name']} has shifted (PSI {entry['psi']:.2f})"
+        for entry in (found["score"], *found["signals"])
+        if entry["shifted"]
+    ]
+    echo("\n".join([*found["feeds"], *shifted[:20]]) or "No drift found")
+    echo(f"The page is {out / 'drift.html'}")
+    if found["drifted"]:
+        raise Exit(DRIFT_STATUS)

@@ -1,0 +1,87 @@
+"""One spelling for each code system, each code and each medicine's name."""
+
+import re
+import unicodedata
+
+Words = frozenset[str]
+
+# Searched in order, so that procedure systems are never taken for their diagnosis namesakes.
+_SYSTEM_SPELLINGS = {
+    "icd9pcs": r"icd0?9.*(pcs|proc|px|sg|vol(ume)?3|v3)",
+    "icd10pcs": r"icd10.*(pcs|proc|px)",
+    "icd9": r"icd0?9",
+    "icd10": r"icd10",
+    "cpt": r"^cpt|cpt$|hcpcs",
+    "rxnorm": r"rxnorm|rxcui",
+    "snomed": r"snomed|^sct$",
+    "ndc": r"^ndc|ndc$",
+}
+_NDC_SEGMENT_WIDTHS = (5, 4, 2)
+_CPT_WITH_MODIFIERS = re.compile(r"(\w{5})(\w\w)+")
+_CODE_SEPARATORS = re.compile(r"\s*(?:[;|]|,(?!\d\d?$))\s*")
+
+
+def canonical_system(text: str) -> str:
+    """One name for each code system, however it is spelt. An unknown one only loses its case and punctuation."""
+    plain = letters_and_digits(text).lower()
+    return next((system for system, spelling in _SYSTEM_SPELLINGS.items() if re.search(spelling, plain)), plain)
+
+
+def letters_and_digits(text: str) -> str:
+    return "".join(filter(str.isalnum, text))
+
+
+def words_of(text: str) -> Words:
+    """Runs of letters and runs of digits, so that "sertraline50mg" holds the word "sertraline"."""
+    # Decomposing the whole text would glue the letters of a trade mark sign to the brand before it.
+    unaccented = "".join(char for char in unicodedata.normalize("NFD", text) if not unicodedata.combining(char))
+    return frozenset(re.findall(r"[^\W\d_]+|\d+", unaccented.casefold()))
+
+
+def bare_code(system: str, code: str) -> str:
+    """The code in capitals without punctuation, with the zeros that its punctuation implied."""
+    code = code.strip().upper()
+    if system == "icd9" and (short := re.fullmatch(r"(\d{1,2})\.(\d*)", code)):
+        code = short[1].zfill(3) + short[2]  # 31.1 is 031.1, never 311
+    elif system == "ndc" and re.fullmatch(r"\d+-(\d+(-\d*)?)?", code):
+        segments = filter(None, code.split("-"))
+        code = "".join(segment.zfill(width) for segment, width in zip(segments, _NDC_SEGMENT_WIDTHS, strict=False))
+    return letters_and_digits(code)
+
+
+def written_code(system: str, bare: str) -> str:
+    """The usual spelling, so that F329 and f32.9 are counted together."""
+    if system not in ("icd9", "icd10"):
+        return bare
+    category_length = 4 if system == "icd9" and bare.startswith("E") else 3
+    return f"{bare[:category_length]}.{bare[category_length:]}".removesuffix(".")
+
+
+def claimed_code(system: str, code: str) -> str:
+    """The bare code, less any CPT modifiers."""
+    bare = bare_code(system, code)
+    return modified[1] if system == "cpt" and (modified := _CPT_WITH_MODIFIERS.fullmatch(bare)) else bare
+
+
+def codes_in(cell: str) -> list[str]:
+    """A cell may hold several codes."""
+    return _CODE_SEPARATORS.split(cell)
+
+
+def listed_code(system: str, code: str) -> str:
+    """A code, or a prefix ending in *, as a key. One that could never match as its author meant is a ValueError."""
+    stem = code.removesuffix("*")
+    bare = bare_code(system, stem)
+    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", code, re.IGNORECASE):
+        raise ValueError(f"code {code!r} was rounded by a spreadsheet; store the column as text")
+    is_range = system.startswith(("icd", "cpt")) and re.fullmatch(r"[\w.]{3,}-[\w.]{3,}", stem)
+    if is_range or not re.fullmatch(r"[\w.:-]+", stem):
+        raise ValueError(f"code is {code!r}; expected one code, or one prefix ending in *")
+    if system == "cpt" and _CPT_WITH_MODIFIERS.fullmatch(bare):
+        raise ValueError(f"code {code!r} has a modifier; list the five characters alone")
+    return bare if stem == code else f"{bare}*"
+
+
+def most_specific_first(bare: str) -> list[str]:
+    """The keys that would match a code."""
+    return [bare, *(f"{bare[:length]}*" for length in range(len(bare), 0, -1))]

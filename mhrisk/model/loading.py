@@ -1,0 +1,30 @@
+"""From a model folder to a model of its kind."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+from mhrisk.errors import InputError
+from mhrisk.model.ensemble import Model
+from mhrisk.model.folder import read_model_folder
+from mhrisk.model.manifest import Manifest
+from mhrisk.model.segment_model import SegmentModel
+
+AnyModel = Model | SegmentModel
+
+
+def load_model(path: str | PathLike[str]) -> AnyModel:
+    """Checks and loads a model folder. Raises `mhrisk.InputError` if it is not whole."""
+    manifest, files = read_model_folder(Path(path))
+    try:
+        return build_model(manifest, files)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def build_model(manifest: Manifest, files: Mapping[str, bytes]) -> AnyModel:
+    if manifest.kind == "segments":
+        return SegmentModel(manifest)
+    return Model(manifest, [data.decode() for data in files.values()])

@@ -1,0 +1,75 @@
+"""One row of a list for each window: its status, the model's answer, and the reasons for it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from mhrisk.arrays import Flags, date_of
+from mhrisk.features import WindowFeatures
+from mhrisk.frames import as_dates, as_series
+from mhrisk.model.manifest import Manifest
+from mhrisk.model.predictions import explanation_columns, imputed_names
+from mhrisk.model.window_model import WindowModel
+from mhrisk.outreach.reasons import ReasonWriter
+from mhrisk.plan import FeaturePlan
+from mhrisk.study.participants import Participants
+from mhrisk.windows import INACTIVE, LEFT, NO_DATA, STATUSES
+
+_EXPLANATION = "^(base_value|shap_.*|class_.*)$"
+
+
+def has_left(participants: Participants, plan: FeaturePlan, as_of: int) -> Flags:
+    return (participants.left < as_of) & (plan.anchor != "enrolment")
+
+
+@dataclass(frozen=True)
+class WindowRows:
+    model: WindowModel
+    as_of: int
+    # Each person's latest window, every window, or those that end after a date. The others only give `previous_*`.
+    shown: Literal["latest", "all"] | int
+    contributions: bool
+
+    def __call__(self, part: WindowFeatures, participants: Participants) -> pl.DataFrame:
+        model, plan, windows = self.model, self.model.manifest.plan, part.windows
+        raw = model.encoder.raw(part.columns.__getitem__, len(windows))
+        is_latest = np.diff(windows.person, append=-1) != 0
+        gone = has_left(participants, plan, self.as_of)[windows.person]
+        status = np.where(gone & (self.shown == "latest"), STATUSES.index(LEFT), part.status)
+        if isinstance(self.shown, int):
+            shown, is_news = np.flatnonzero(windows.end > self.shown), np.ones(len(windows), dtype=bool)
+        else:
+            shown, is_news = np.flatnonzero(is_latest | (self.shown == "all")), is_latest & ~gone
+        predictions = model.run(raw[shown], status[shown])
+        # The window before needs an answer but no explanation.
+        name, answers = next(iter(model.run(raw, status, scale=None).headline.items()))
+        previous = answers[shown - 1]
+        previous[np.append(True, is_latest)[shown]] = None
+        columns: dict[str, NDArray[Any]] = {f"previous_{name}": previous}
+        if name == "risk_score":
+            columns["change"] = predictions.headline[name] - previous
+        base_value, contributions = predictions.explained()
+        features = model.preparation.names if self.contributions else []
+        columns |= explanation_columns(base_value, contributions, features) if features else {}
+        is_quiet = np.isin(predictions.status, [STATUSES.index(INACTIVE), STATUSES.index(NO_DATA)])
+        is_recent = (windows.end - part.latest_interaction < plan.days + plan.inactivity_days) & is_news
+        scored = pl.Series(predictions.status == 0)
+        return part.identity(participants)[shown].with_columns(
+            pl.Series("status", STATUSES).gather(predictions.status),
+            *(pl.when(scored).then(as_series(*column)) for column in predictions.headline.items()),
+            *ReasonWriter(model).columns(raw[shown], contributions),
+            *(as_series(*column) for column in (columns | predictions.class_columns(features)).items()),
+            as_dates("last_interaction", part.latest_interaction[shown]),
+            pl.Series("just_went_silent", is_quiet & is_recent[shown]),
+            as_series("imputed", imputed_names(predictions.imputed, model.encoder.names, None)),
+        )
+
+
+def with_provenance(table: pl.DataFrame, manifest: Manifest, as_of: int | None) -> pl.DataFrame:
+    """Adds what made the list, and puts the long explanations last."""
+    table = table.with_columns(model_version=pl.lit(manifest.model_version), simulated_model=manifest.simulated)
+    table = table if as_of is None else table.with_columns(as_of=date_of(as_of))
+    return table.select(pl.exclude(_EXPLANATION), pl.col(_EXPLANATION))

@@ -1,0 +1,88 @@
+"""Starts Spark, with defaults that keep health data on the machines that are meant to have it."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mhrisk.errors import InputError
+from mhrisk.extras import require_extra
+from mhrisk.parallel import cores
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from mhrisk.spark.engine import SparkEngine
+
+_DEFAULTS = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.log.level": "ERROR",
+    "spark.driver.memory": "2g",
+    # Each job is one task, so there is nothing to gain by waiting for the executor that has its input.
+    "spark.locality.wait": "0",
+    "spark.sql.artifact.isolation.enabled": "false",
+    # Spark runs a task on each core, so no task may start a thread for each.
+    "spark.executorEnv.POLARS_MAX_THREADS": "1",
+}
+_LOOPBACK = {"spark.driver.bindAddress": "127.0.0.1", "spark.driver.host": "127.0.0.1"}
+_MASTER = re.compile(r"local(\[(\*|\d+)(,\s*\d+)?\])?|spark://\S+:\d+|k8s://\S+|yarn")
+
+
+@contextmanager
+def spark_engine(master: str | None = None, conf: Sequence[str] = ()) -> Iterator["SparkEngine"]:
+    """`conf` is Spark's own `KEY=VALUE` settings."""
+    require_extra("spark", "to run on Spark", "pyspark", "filelock")
+    from py4j.protocol import Py4JError
+
+    from mhrisk.spark.engine import SparkEngine
+
+    with ExitStack() as cleanup:
+        try:
+            session = _start(master, conf, cleanup)
+            cleanup.callback(session.stop)
+            yield SparkEngine(session)
+        except Py4JError as error:
+            raise InputError(f"Spark failed: {_cause(error)}") from None
+
+
+def _start(master: str | None, conf: Sequence[str], cleanup: ExitStack) -> "SparkSession":
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+
+    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        raise InputError("Spark needs Java 17 or later; install it, or set JAVA_HOME")
+    if master and not _MASTER.fullmatch(master):
+        raise InputError(f"--master {master}: expected local[N], spark://HOST:PORT, k8s://URL or yarn")
+    if odd := [pair for pair in conf if "=" not in pair]:
+        raise InputError(f"--conf {odd[0]}: expected KEY=VALUE, such as spark.executor.cores=4")
+    settings = dict(_DEFAULTS)
+    # Under spark-submit, the master is the one that it was given.
+    if master or "PYSPARK_GATEWAY_PORT" not in os.environ:
+        settings["spark.master"] = master or f"local[{cores()}]"
+    if settings.get("spark.master", "").startswith("local"):
+        # Spark spills records to this folder, which only its owner can open.
+        scratch = tempfile.TemporaryDirectory(prefix="mhrisk-spark-", ignore_cleanup_errors=True)
+        settings |= _LOOPBACK | {"spark.local.dir": cleanup.enter_context(scratch)}
+    quiet = Path(__file__).with_name("log4j2.properties").as_uri()
+    settings["spark.driver.extraJavaOptions"] = f"-Dlog4j2.configurationFile={quiet}"
+    settings |= {key.strip(): value for key, _, value in (pair.partition("=") for pair in conf)}
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    try:
+        return SparkSession.Builder().appName("mhrisk").config(map={**settings}).getOrCreate()
+    except PySparkException as error:
+        raise InputError(f"Spark did not start: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    """The line of a Java or Python trace that names the cause."""
+    text = str(error)
+    if re.search(r"No module named '(mhrisk|training)|Cannot run program", text):
+        return "the executors have no Python with mhrisk; install it on each, and name that Python in PYSPARK_PYTHON"
+    found = re.findall(r"^(?:Caused by: |: )?[\w.]+(?:Exception|Error): .*", text, re.MULTILINE)
+    return str(found[-1] if found else text.partition("\n")[0]).lstrip(": ")[:500]

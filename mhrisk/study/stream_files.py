@@ -1,0 +1,73 @@
+"""Opens a stream's files, and settles which of their columns are read."""
+
+from pathlib import Path
+
+from mhrisk.engine import Engine
+from mhrisk.errors import InputError
+from mhrisk.names import feature_name, header_key
+from mhrisk.plan import WAVE, ActivityPlan, StreamPlan
+from mhrisk.reading.sources import find_table
+from mhrisk.reading.table import ID, TableReader
+from mhrisk.settings import Settings, StreamSettings
+from mhrisk.study.glucose_values import MG_DL, MMOL_L, NO_UNIT
+from mhrisk.study.intensities import read_intensities
+from mhrisk.study.stream_rules import (
+    BUILT_IN_COLUMNS,
+    READING_TYPE,
+    TIMESTAMP,
+    stream_columns,
+)
+
+
+def open_stream(
+    folder: Path, name: str, settings: Settings, remembered: StreamPlan | None, engine: Engine
+) -> tuple[TableReader, StreamPlan] | None:
+    """The stream's reader and its columns, or None where the study may lack it and does."""
+    table, declared = settings.table(name), settings.streams.get(name)
+    if not (paths := find_table(folder, name, table.file)):
+        if remembered:
+            raise InputError(f"the model needs a {name} table, which {folder} lacks; a header alone means no activity")
+        if declared:
+            raise InputError(f"streams.{name} is declared, but {folder} has no {name} table")
+        return None
+    reader = TableReader(name, paths, [ID, TIMESTAMP], table, engine.open_files)
+    if remembered:
+        plan = remembered
+        reader.recode_by_default(plan.recode)
+    elif declared:
+        plan = _declared_plan(reader, declared, folder, settings)
+    else:
+        special = (MG_DL, MMOL_L, NO_UNIT, READING_TYPE)
+        present = [c for c in BUILT_IN_COLUMNS[name] if c.name not in special and (c.required or reader.has(c.name))]
+        plan = StreamPlan(
+            values=[column.name for column in present if column.kind == "number"],
+            categories={column.name: [] for column in present if column.kind == "text"},
+        )
+    # In a folder, older files may lack a column that newer ones have.
+    reader.columns += [
+        column.optional() if name in BUILT_IN_COLUMNS and len(paths) > 1 and reader.has(column.name) else column
+        for column in stream_columns(name, plan)
+    ]
+    return reader, plan if remembered else plan.model_copy(update={"recode": reader.recodes})
+
+
+def _declared_plan(reader: TableReader, declared: StreamSettings, folder: Path, settings: Settings) -> StreamPlan:
+    categories = [column for pattern in declared.categories for column in reader.matching(pattern)]
+    values = [column for pattern in declared.values for column in reader.matching(pattern)]
+    activity = None
+    if given := declared.activity:
+        intensities = read_intensities(folder / given.intensities if given.intensities else None)
+        activity = ActivityPlan(
+            kind=feature_name(given.kind), minutes=feature_name(given.minutes), intensities=intensities
+        )
+        categories, values = [*categories, activity.kind], [*values, activity.minutes]
+    anchor = settings.windows.anchor if "anchor" in settings.windows.model_fields_set else None
+    has_waves = (anchor == "waves" or (not anchor and settings.features.evolution)) and reader.has(WAVE)
+    taken = {header_key(column) for column in (*categories, ID.name, TIMESTAMP.name, *[WAVE] * has_waves)}
+    return StreamPlan(
+        values=list({header_key(column): column for column in values if header_key(column) not in taken}.values()),
+        categories={column: [] for column in {header_key(column): column for column in categories}.values()},
+        active_if=declared.active_if,
+        activity=activity,
+        waves=[] if has_waves else None,
+    )
