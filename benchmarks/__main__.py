@@ -10,7 +10,17 @@ from benchmarks.harness import HEADER
 from benchmarks.reference import Bench
 from mhrisk.parallel import cores
 
-PARTS = ("explaining", "serving", "aggregating", "small_jobs", "over_time", "tuning", "scaling")
+PARTS = (
+    "explaining",
+    "serving",
+    "aggregating",
+    "small_jobs",
+    "over_time",
+    "tuning",
+    "scaling",
+    "segmenting",
+    "distributing",
+)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Writes a file or a folder whole, or not at all."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
@@ -31,6 +32,8 @@ def atomic_file(target: Path) -> Iterator[Path]:
         yield draft
         if target.exists():
             shutil.copymode(target, draft)
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())  # or a power cut could leave the new name with no content
         draft.replace(target)
 
 

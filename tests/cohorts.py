@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from tests.support import write_study
+from tests.support import QUICK, run, write_study
 
 TOML = """
     [windows]
@@ -44,3 +44,12 @@ def walkers(folder, people=120, weeks=2, effect=1.0, cases=None, seed=0, toml=""
     ).write_csv(study / "walk.csv")
     pl.DataFrame({"participant_id": ids, "label": label}).write_csv(study / "labels.csv")
     return study
+
+
+def trained_on(study, folder):
+    """A model of any study, from made-up labels."""
+    people = pl.read_csv(study / "participants.csv", infer_schema=False).select("participant_id")
+    people.with_columns(label=pl.int_range(pl.len()) % 2).write_csv(folder / "made-up.csv")
+    flags = "--labels", folder / "made-up.csv", "--set", "model.members=2", "--set", "evaluation.folds=2"
+    run("train", study, "--out", folder / "model", *QUICK, *flags)
+    return folder / "model"

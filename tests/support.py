@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 import httpx
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from app.cli.main import main
 
@@ -117,3 +119,16 @@ def serving(model, folder, *flags, verify=None, **settings):
             yield Server(url, process, log, client)
         finally:
             process.terminate()
+
+
+def kill_group(process):
+    """A process that was started in a session of its own, with all its children, as a power cut would."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def assert_same_list(ours, theirs):
+    """Scores agree to the last bit. Contributions depend, in theirs, on which rows were explained together."""
+    explanations = pl.selectors.matches("shap_|_contribution$")
+    assert_frame_equal(ours.drop(explanations), theirs.drop(explanations), check_exact=True)
+    assert_frame_equal(ours, theirs, abs_tol=1e-12, rel_tol=0)

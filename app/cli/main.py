@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import data_commands, demo, scoring_commands, service_commands, training_commands
+from app.cli import data_commands, demo, scoring_commands, service_commands, stream_command, training_commands
 from mhrisk.errors import InputError
 
 BAD_INPUT = 2
@@ -37,6 +37,7 @@ cli.command()(training_commands.segment)
 cli.command()(training_commands.evaluate)
 cli.command()(training_commands.compare)
 cli.command()(scoring_commands.score)
+cli.command()(stream_command.stream)
 cli.command()(scoring_commands.drift)
 cli.command()(service_commands.serve)
 cli.command()(service_commands.openapi)

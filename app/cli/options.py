@@ -24,3 +24,4 @@ Contributions = Annotated[bool, Option("--contributions", help="Add base_value a
 EngineName = Annotated[Literal["local", "spark"], Option("--engine", help="Where the work runs.")]
 Master = Annotated[str | None, Option("--master", metavar="URL", help="Spark's master. Default: this machine.")]
 SparkConf = Annotated[list[str] | None, Option("--conf", metavar="KEY=VALUE", help="A setting of Spark's own.")]
+OptOuts = Annotated[list[Path] | None, Option("--exclude", metavar="FILE", help="Ids of people who opted out.")]

@@ -12,6 +12,7 @@ from app.cli.options import (
     EngineName,
     Master,
     ModelFolder,
+    OptOuts,
     OutFile,
     Overrides,
     SparkConf,
@@ -35,7 +36,7 @@ def score(
     all_windows: Annotated[bool, Option("--all-windows", help="Every window, not only the latest.")] = False,
     contributions: Contributions = False,
     top: Annotated[int | None, Option(min=1, metavar="N", help="Keep only the N highest scores.")] = None,
-    exclude: Annotated[list[Path] | None, Option(metavar="FILE", help="Ids of people who opted out.")] = None,
+    exclude: OptOuts = None,
     exclude_known: Annotated[bool, Option("--exclude-known", help="Leave out people already known as cases.")] = False,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Known cases to leave out, instead of the study's.")
@@ -71,17 +72,9 @@ def score(
 
 
 def _left_out(study: "Study", opt_outs: list[Path], exclude_known: bool, labels: Path | None) -> "Flags":
-    import numpy as np
+    from mhrisk.outreach.opt_outs import opted_out
 
-    from mhrisk.outreach.opt_outs import read_opt_outs
-
-    left_out = np.zeros(len(study.participants), dtype=bool)
-    for path in opt_outs:
-        opted_out, strangers = read_opt_outs(study, path)
-        console.say(
-            f"Left out {opted_out.sum():,} people listed in {path}; {strangers:,} of its ids are not in the study"
-        )
-        left_out |= opted_out
+    left_out = opted_out(study, opt_outs, console)
     if exclude_known or labels:
         from training.labels.ground_truth import known_cases, read_ground_truth
 

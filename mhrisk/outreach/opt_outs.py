@@ -1,5 +1,6 @@
 """The file of people who must not be contacted."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from mhrisk.arrays import Flags
 from mhrisk.errors import InputError
 from mhrisk.names import header_key
+from mhrisk.progress import Progress
 from mhrisk.reading.cells import cell_text, distinct
 from mhrisk.reading.delimited import LINE, TOO_WIDE, open_text
 from mhrisk.reading.files import open_file
@@ -16,7 +18,18 @@ from mhrisk.study.survey import Study
 _FEW = 5
 
 
-def read_opt_outs(study: Study, path: Path) -> tuple[Flags, int]:
+def opted_out(study: Study, paths: Sequence[Path], progress: Progress) -> Flags:
+    left_out = np.zeros(len(study.participants), dtype=bool)
+    for path in paths:
+        listed, strangers = _read_opt_outs(study, path)
+        progress.say(
+            f"Left out {listed.sum():,} people listed in {path}; {strangers:,} of its ids are not in the study"
+        )
+        left_out |= listed
+    return left_out
+
+
+def _read_opt_outs(study: Study, path: Path) -> tuple[Flags, int]:
     """Who is listed, and how many of the ids are not in the study."""
     ids, listed = study.participants.ids.to_list(), _listed_ids(study, path) - {""}
     strangers = listed.difference(ids)

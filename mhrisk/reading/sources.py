@@ -10,6 +10,10 @@ IMPORTED = "imported"
 _NOT_DATA = ("readme", "desktop", "thumbs")
 
 
+class NoFiles(InputError):
+    """The place that should hold a table is empty, which a stream's source may well be."""
+
+
 def _stem(path: Path) -> str | None:
     name = path.name.lower()
     return next((name.removesuffix(extension) for extension in EXTENSIONS if name.endswith(extension)), None)
@@ -37,7 +41,7 @@ def files_at(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if not (files := _folder_files(path) if path.is_dir() else [path]):
-        raise InputError(f"{path} holds no table file ({', '.join(EXTENSIONS)})")
+        raise NoFiles(f"{path} holds no table file ({', '.join(EXTENSIONS)})")
     return files
 
 
@@ -60,7 +64,7 @@ def own_files(study: Path, name: str, file: str | None = None) -> list[Path]:
         is_pattern = not (study / file).exists() and not Path(file).is_absolute()
         matches = sorted(study.glob(file)) if is_pattern else [study / file]
         if not matches:
-            raise InputError(f"setting tables.{name}.file: nothing in {study} matches {file}")
+            raise NoFiles(f"setting tables.{name}.file: nothing in {study} matches {file}")
         return [path for match in matches for path in files_at(match)]
     key, entries = header_key(name), _visible(study)
     found = [entry for entry in entries if header_key(entry.name if entry.is_dir() else _stem(entry) or "") == key]

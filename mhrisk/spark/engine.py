@@ -5,7 +5,7 @@ few are held at once, and Spark runs a task again if its executor is lost.
 """
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from importlib.metadata import version
@@ -152,8 +152,7 @@ class SparkEngine(Engine):
 
     def _first(self, rdd: Any, work: Callable[[Any], Any], partition: int = 0) -> Any:
         """`work` on the items of one partition."""
-        guarded = self._guarded(work)
-        (result,) = self._context.runJob(rdd, lambda items: [guarded(items)], [partition])
+        (result,) = self._context.runJob(rdd, partial(_to_the_end, self._guarded(work)), [partition])
         if isinstance(result, InputError | SurveyNeeded | OSError):
             raise result
         return result
@@ -183,6 +182,13 @@ def _run_guarded(release: str, work: Callable[[Any], Any], items: Any) -> Any:
         return work(items)
     except (InputError, SurveyNeeded, OSError) as error:
         return error
+
+
+def _to_the_end(work: Callable[[Any], Any], items: Iterator[Any]) -> list[Any]:
+    """Spark ends a Python process that leaves any input unread, and the next task must then import everything anew."""
+    result = work(items)
+    deque(items, maxlen=0)
+    return [result]
 
 
 def _read_piece(shared: Any, piece: Piece, place: int, surveys: Mapping[Kind, Survey], _: None) -> Outcome:

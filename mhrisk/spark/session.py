@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 _DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    "spark.log.level": "ERROR",
     "spark.driver.memory": "2g",
     # Each job is one task, so there is nothing to gain by waiting for the executor that has its input.
     "spark.locality.wait": "0",
     "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.streaming.minBatchesToRetain": "2",
     # Spark runs a task on each core, so no task may start a thread for each.
     "spark.executorEnv.POLARS_MAX_THREADS": "1",
 }
@@ -34,10 +35,16 @@ _LOOPBACK = {"spark.driver.bindAddress": "127.0.0.1", "spark.driver.host": "127.
 _MASTER = re.compile(r"local(\[(\*|\d+)(,\s*\d+)?\])?|spark://\S+:\d+|k8s://\S+|yarn")
 
 
+def require_spark() -> None:
+    require_extra("spark", "to run on Spark", "pyspark", "filelock")
+    # Nothing here passes pandas objects through Spark.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+
+
 @contextmanager
 def spark_engine(master: str | None = None, conf: Sequence[str] = ()) -> Iterator["SparkEngine"]:
     """`conf` is Spark's own `KEY=VALUE` settings."""
-    require_extra("spark", "to run on Spark", "pyspark", "filelock")
+    require_spark()
     from py4j.protocol import Py4JError
 
     from mhrisk.spark.engine import SparkEngine
@@ -48,7 +55,7 @@ def spark_engine(master: str | None = None, conf: Sequence[str] = ()) -> Iterato
             cleanup.callback(session.stop)
             yield SparkEngine(session)
         except Py4JError as error:
-            raise InputError(f"Spark failed: {_cause(error)}") from None
+            raise InputError(f"Spark failed: {cause_of(error)}") from None
 
 
 def _start(master: str | None, conf: Sequence[str], cleanup: ExitStack) -> "SparkSession":
@@ -76,10 +83,10 @@ def _start(master: str | None, conf: Sequence[str], cleanup: ExitStack) -> "Spar
     try:
         return SparkSession.Builder().appName("mhrisk").config(map={**settings}).getOrCreate()
     except PySparkException as error:
-        raise InputError(f"Spark did not start: {_cause(error)}") from None
+        raise InputError(f"Spark did not start: {cause_of(error)}") from None
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """The line of a Java or Python trace that names the cause."""
     text = str(error)
     if re.search(r"No module named '(mhrisk|training)|Cannot run program", text):

@@ -8,7 +8,7 @@ from mhrisk.study.stream_rules import Records
 from mhrisk.study.streams import Stream
 from mhrisk.study.survey import Study
 
-_USUAL_WEEKS = 8
+USUAL_WEEKS = 8
 # Fewer people than this can all fall silent by chance. With no earlier weeks to go by, it takes more.
 _FEWEST_PEOPLE, _FEWEST_WITH_NO_HISTORY = 5, 20
 _FEWEST_EXPECTED = 15
@@ -35,7 +35,7 @@ def _problem(study: Study, stream: Stream) -> str | None:
         return None
     # Whole weeks that end on as_of, reaching back to before the bulk of the stream stopped.
     so_far, recent_weeks = np.cumsum([stream.records_on_day[day] for day in days]), -(-study.plan.days // 7)
-    weeks = (as_of - days[np.searchsorted(so_far, 0.9 * so_far[-1])]) // 7 + recent_weeks + _USUAL_WEEKS
+    weeks = (as_of - days[np.searchsorted(so_far, 0.9 * so_far[-1])]) // 7 + recent_weeks + USUAL_WEEKS
     first = as_of + 1 - 7 * weeks
     active, people = _people_active_each_day(stream, first, as_of)
     enrolled = _people_enrolled_each_day(study, first, as_of)
@@ -43,7 +43,7 @@ def _problem(study: Study, stream: Stream) -> str | None:
         return None
     weekly_active, weekly_enrolled = (daily.reshape(weeks, 7).sum(axis=1) for daily in (active, enrolled))
     busy = np.flatnonzero(weekly_active > _TRICKLE * weekly_active.max())
-    earlier = busy[busy < weeks - recent_weeks][-_USUAL_WEEKS:]
+    earlier = busy[busy < weeks - recent_weeks][-USUAL_WEEKS:]
     if not len(earlier) and people < _FEWEST_WITH_NO_HISTORY:
         return None
     usual_rate = float(np.median((weekly_active / np.maximum(weekly_enrolled, 1))[earlier if len(earlier) else busy]))

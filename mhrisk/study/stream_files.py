@@ -1,5 +1,6 @@
 """Opens a stream's files, and settles which of their columns are read."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from mhrisk.engine import Engine
@@ -20,11 +21,14 @@ from mhrisk.study.stream_rules import (
 
 
 def open_stream(
-    folder: Path, name: str, settings: Settings, remembered: StreamPlan | None, engine: Engine
+    folder: Path, name: str, settings: Settings, remembered: StreamPlan | None, engine: Engine, paths: Sequence[Path]
 ) -> tuple[TableReader, StreamPlan] | None:
-    """The stream's reader and its columns, or None where the study may lack it and does."""
+    """The stream's reader and its columns, or None where the study may lack it and does.
+
+    With no `paths`, the files are found in the folder.
+    """
     table, declared = settings.table(name), settings.streams.get(name)
-    if not (paths := find_table(folder, name, table.file)):
+    if not (paths := paths or find_table(folder, name, table.file)):
         if remembered:
             raise InputError(f"the model needs a {name} table, which {folder} lacks; a header alone means no activity")
         if declared:

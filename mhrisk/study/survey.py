@@ -1,6 +1,6 @@
 """One pass over a study folder. After it, features are a pure function of the records, the plan and the windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -87,9 +87,13 @@ def open_study(
     *,
     streams: bool = True,
     engine: Engine = LOCAL,
+    files: Mapping[str, Sequence[Path]] | None = None,
 ) -> Study:
-    """`remembered` is a model's plan, which then decides what is read and how it is windowed."""
-    study = survey_study(folder, overrides, remembered, streams=streams, engine=engine)
+    """`remembered` is a model's plan, which then decides what is read and how it is windowed.
+
+    `files` are each stream's, where they are not the folder's own.
+    """
+    study = survey_study(folder, overrides, remembered, streams=streams, engine=engine, files=files)
     study.raise_problems()
     return study
 
@@ -101,6 +105,7 @@ def survey_study(
     *,
     streams: bool = True,
     engine: Engine = LOCAL,
+    files: Mapping[str, Sequence[Path]] | None = None,
 ) -> Study:
     """Like `open_study`, but leaves the problems in `Study.problems`."""
     settings = load_settings(folder, overrides, remembered.streams if remembered else ())
@@ -112,7 +117,7 @@ def survey_study(
     if streams or settings.participants.enrolment == "first_record":
         for name in remembered.streams if remembered else [*BUILT_IN_STREAMS, *sorted(settings.streams)]:
             with study.collecting_problems():
-                _add_stream(study, name, remembered)
+                _add_stream(study, name, remembered, files[name] if files else ())
         _settle_dates(study)
         for stream in study.streams.values():
             with study.collecting_problems():
@@ -164,9 +169,9 @@ def _with_stream(study: Study, name: str, plan: StreamPlan) -> FeaturePlan:
     return study.plan.model_copy(update={"streams": study.plan.streams | {name: plan}})
 
 
-def _add_stream(study: Study, name: str, remembered: FeaturePlan | None) -> None:
+def _add_stream(study: Study, name: str, remembered: FeaturePlan | None, paths: Sequence[Path]) -> None:
     known = remembered.streams[name] if remembered else None
-    if opened := open_stream(study.folder, name, study.settings, known, study.engine):
+    if opened := open_stream(study.folder, name, study.settings, known, study.engine, paths):
         reader, stream_plan = opened
         study.reports.append(reader.report)
         plan = _with_stream(study, name, stream_plan)

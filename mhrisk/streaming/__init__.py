@@ -1,0 +1,1 @@
+"""`mhrisk stream`: scores each window when it closes, on Spark's Structured Streaming."""

@@ -1,0 +1,59 @@
+"""Scores the windows that have just closed, as `mhrisk score` would from the records kept, and forgets old records."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from mhrisk.arrays import NEVER, Flags
+from mhrisk.features import over_features, study_windows
+from mhrisk.model.window_model import WindowModel
+from mhrisk.outreach.window_rows import WindowRows, with_provenance
+from mhrisk.streaming.checkpoint import FORGOTTEN, Checkpoint, State
+from mhrisk.streaming.intake import look_at
+from mhrisk.study.feeds import feed_problems
+from mhrisk.study.survey import Study
+
+# Someone who enrolled longer than this before the first record has a past that the source never held.
+_DAYS_TO_FIRST_RECORD = 7
+
+
+def feed_problem(study: Study, state: State) -> str | None:
+    """Of any window that is about to close. Of the history that a stream starts with, only the latest is checked."""
+    ends = range(study.as_of, study.as_of - 1 if state.closed is None else state.closed, -study.plan.days)
+    return next((problem for end in ends for problem in feed_problems(replace(study, newest_day=end))), None)
+
+
+def first_record(study: Study) -> int:
+    first = np.minimum.reduce([stream.first_day for stream in study.streams.values()])
+    return int(np.maximum(first, study.participants.enrolled).min())
+
+
+def closed_rows(
+    model: WindowModel, study: Study, checkpoint: Checkpoint, left_out: Flags, *, contributions: bool
+) -> Iterator[pl.DataFrame]:
+    state, plan = checkpoint.state, study.plan
+    closed, began = -NEVER if state.closed is None else state.closed, -NEVER if state.began is None else state.began
+    windows = study_windows(study, latest=(study.as_of - closed) // plan.days + 2)
+    is_whole = (windows.end - plan.history_days + 1 >= began) | (
+        study.participants.enrolled[windows.person] >= began - _DAYS_TO_FIRST_RECORD
+    )
+    windows = windows[(windows.end > closed - plan.days) & is_whole & ~left_out[windows.person]]
+    forgotten = checkpoint.days_of(FORGOTTEN).with_columns(pl.col("day").cast(pl.Int32).cast(pl.Date))
+    for _, rows in over_features(study, windows, model.inputs, WindowRows(model, study.as_of, closed, contributions)):
+        rows = rows.join(forgotten, "participant_id", "left", maintain_order="left")
+        rows = rows.with_columns(pl.max_horizontal("last_interaction", "day")).drop("day")
+        yield with_provenance(rows, model.manifest, study.as_of)
+
+
+def forget_old_records(study: Study, checkpoint: Checkpoint) -> None:
+    """Each stream's last file stays, for its header."""
+    state = checkpoint.state
+    for stream in state.grid.streams:
+        *earlier, _ = ((name, copy) for name, copy in state.copies.items() if copy.stream == stream)
+        if old := {name: copy for name, copy in earlier if copy.newest_day <= study.as_of - state.grid.kept_days}:
+            _, tallies = look_at(study, checkpoint, old, FORGOTTEN)
+            checkpoint.note_days([days for tally in tallies for days in tally.people])
+            state.copies = {name: copy for name, copy in state.copies.items() if name not in old}
+    checkpoint.save()

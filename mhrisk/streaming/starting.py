@@ -1,0 +1,66 @@
+"""Checks what a stream was asked to do before Spark starts, and builds its parts."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+from pathlib import Path
+
+from mhrisk.arrays import date_of
+from mhrisk.errors import InputError
+from mhrisk.names import header_key
+from mhrisk.plan import FeaturePlan
+from mhrisk.settings import Settings
+from mhrisk.settings_file import load_settings
+from mhrisk.streaming.arrivals import Source
+from mhrisk.streaming.checkpoint import Checkpoint, open_checkpoint, stored_state
+from mhrisk.streaming.folder_source import FolderSource
+from mhrisk.streaming.grid import Grid
+from mhrisk.streaming.kafka_source import KafkaSource
+from mhrisk.streaming.sink import Sink
+from mhrisk.study.survey import open_study
+
+
+def is_address(source: str) -> bool:
+    return "://" in source
+
+
+def stream_settings(study: Path, overrides: Sequence[str], plan: FeaturePlan, outputs: Sequence[Path]) -> Settings:
+    if plan.anchor == "waves" or not plan.streams:
+        raise InputError("this model has no regular windows to close; use `mhrisk score`")
+    settings = load_settings(study, overrides, plan.streams)
+    if settings.participants.enrolment != "column":
+        raise InputError("a stream forgets old records, so it needs enrolled_on; remove participants.enrolment")
+    open_study(study, overrides, plan, streams=False)
+    tables = set(map(header_key, ("participants", *plan.streams)))
+    for output in map(Path.resolve, outputs):
+        inside = output.relative_to(study.resolve()).parts if output.is_relative_to(study.resolve()) else None
+        if inside is not None and (not inside or header_key(inside[0]) in tables):
+            raise InputError(f"{output} would become part of the study's own tables; write somewhere else")
+    return settings
+
+
+def open_source(source: str, kafka: Sequence[str], settings: Settings, plan: FeaturePlan) -> Source:
+    if is_address(source):
+        return KafkaSource(source, kafka, plan)
+    if kafka:
+        raise InputError("--kafka is for a source such as kafka://HOST:PORT/TOPIC")
+    if not Path(source).is_dir():
+        raise InputError(f"--source {source} is not a folder")
+    return FolderSource(Path(source), settings, list(plan.streams))
+
+
+def resume(
+    folder: Path, source: Source, sink: Sink, plan: FeaturePlan, settings: Settings, origin: date | None
+) -> Checkpoint:
+    """With no origin, the windows are the checkpoint's, or else those that `score` would count back from `as_of`."""
+    if not (stored := stored_state(folder)):
+        sink.check_unused()
+    if not origin and plan.counts_back:
+        if stored and stored.grid.origin is not None:
+            origin = date_of(stored.grid.origin)
+        elif settings.windows.as_of:
+            origin = settings.windows.as_of + timedelta(days=1)
+    checkpoint = open_checkpoint(folder, stored, source.name, Grid.of(plan, origin))
+    checkpoint.save()
+    sink.folder.mkdir(parents=True, exist_ok=True)
+    sink.publish(checkpoint)
+    return checkpoint
