@@ -37,7 +37,7 @@ def _streaming(bench: Bench, model: Path, out: Path) -> Iterator[Row]:
 
     def deliver(first: int, last: int) -> int:
         """The records from so many days before the last, to so many."""
-        days = pl.col("timestamp").dt.date().is_between(*(_LAST_DAY - timedelta(back) for back in (first, last)))
+        days = pl.col("timestamp").dt.date().is_between(_LAST_DAY - timedelta(first), _LAST_DAY - timedelta(last))
         parts = {name: table.filter(days).collect() for name, table in tables.items()}
         for name, rows in parts.items():
             (source / name).mkdir(parents=True, exist_ok=True)
