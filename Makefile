@@ -43,5 +43,5 @@ $(VENV)/.dev: $(VENV)/.base
 	touch $@
 
 $(VENV)/.slow: $(VENV)/.dev
-	$(INSTALL) --editable '.[dev,slow,compare,spark]'
+	$(INSTALL) --editable '.[dev,slow,compare,sequence,spark]'
 	touch $@

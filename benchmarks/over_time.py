@@ -8,6 +8,7 @@ import polars as pl
 from benchmarks.harness import Row, median_seconds, mhrisk
 from benchmarks.reference import Bench
 from mhrisk.features import study_features, study_windows
+from mhrisk.model.ensemble import Model
 from mhrisk.model.loading import load_model
 from mhrisk.study.survey import open_study
 
@@ -26,6 +27,7 @@ def _seconds(bench: Bench, name: str) -> list[float]:
     settings = [word for setting in (*_FIXED, *_VARIANTS[name]) for word in ("--set", setting)]
     trained, scored = mhrisk("train", folder, "--out", model, *settings), mhrisk("score", model, folder, "--out", out)
     loaded = load_model(model)
+    assert isinstance(loaded, Model)
     study = open_study(bench.study(100, months=6), (), loaded.manifest.plan)
     part = next(study_features(study, study_windows(study), loaded.inputs))
     raw = loaded.encoder.raw(part.columns.__getitem__, len(part.windows))[part.status == 0]

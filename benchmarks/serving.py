@@ -17,10 +17,11 @@ from typing import Any
 import httpx
 import polars as pl
 
+from app.api.holder import warms_up
+from app.api.served import Served
 from benchmarks.harness import COMMAND, ROOT, Row, duration, finish, median_seconds, on_core
 from benchmarks.reference import Bench
 from mhrisk.model.ensemble import Model
-from mhrisk.posted_records import warm_up
 
 _SECONDS = 6
 _PEER = "plain FastAPI"
@@ -125,7 +126,7 @@ def run(bench: Bench) -> Iterator[Row]:
         peer_alone, peer_crowd = (_load(f"{url}/predict", single, connections) for connections in (1, 64))
         time.sleep(2)  # it is still answering the last of those
         peer_batch = _batch_seconds(url, windows[:100])
-    warm_up(model)  # compiling is paid once on a machine, and is not what a start costs
+    warms_up(Served(model))  # compiling is paid once on a machine, and is not what a start costs
     with _server([*COMMAND, "serve"], folder) as (url, start):
         alone, crowd = (_load(f"{url}/predict", single, connections) for connections in (1, 64))
         from_records, batch = _load(f"{url}/predict/records", records, 1), _batch_seconds(url, windows)

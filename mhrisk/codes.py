@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 Words = frozenset[str]
 
@@ -31,11 +32,25 @@ def letters_and_digits(text: str) -> str:
     return "".join(filter(str.isalnum, text))
 
 
-def words_of(text: str) -> Words:
+def word_list(text: str) -> list[str]:
     """Runs of letters and runs of digits, so that "sertraline50mg" holds the word "sertraline"."""
     # Decomposing the whole text would glue the letters of a trade mark sign to the brand before it.
     unaccented = "".join(char for char in unicodedata.normalize("NFD", text) if not unicodedata.combining(char))
-    return frozenset(re.findall(r"[^\W\d_]+|\d+", unaccented.casefold()))
+    return re.findall(r"[^\W\d_]+|\d+", unaccented.casefold())
+
+
+def words_of(text: str) -> Words:
+    return frozenset(word_list(text))
+
+
+def longest_names_in(words: Words, names: Iterable[Words]) -> list[Words]:
+    """The names whose words all appear, less those that are part of another."""
+    found = {name for name in names if name <= words}
+    return [name for name in found if not any(name < other for other in found)]
+
+
+def is_drug_name(system: str, code: str) -> bool:
+    return system in ("drug", "rxnorm", "ndc") and any(map(str.isalpha, code))
 
 
 def bare_code(system: str, code: str) -> str:

@@ -13,6 +13,7 @@ from mhrisk.features import compute_features
 from mhrisk.model.window_model import WindowModel
 from mhrisk.plan import FeaturePlan
 from mhrisk.reading.rows import Rows
+from mhrisk.settings import Recodes
 from mhrisk.study.glucose_values import MG_DL, MMOL_L, NO_UNIT, in_wrong_unit
 from mhrisk.study.ordering import in_order_once, take
 from mhrisk.study.participants import NOBODY, Participants, index_zones
@@ -39,6 +40,39 @@ class RecordError(InputError):
         self.place = place
 
 
+class PostedRows:
+    """Everyone's records of one stream. `always` are columns that exist even if no record has them."""
+
+    def __init__(
+        self,
+        stream: str,
+        people: Sequence[Person],
+        allowed: Sequence[str],
+        always: set[str],
+        recode: Recodes | None = None,
+    ) -> None:
+        posted = [record for person in people for record in person.streams[stream]]
+        self._stream = stream
+        self.person = np.repeat(np.arange(len(people)), [len(person.streams[stream]) for person in people])
+        if not (present := set[str]().union(*posted)).issubset(allowed):
+            row = next(row for row, record in enumerate(posted) if not set(record).issubset(allowed))
+            raise self._error(row, f"has a key that is not one of {', '.join(allowed)}")
+        cells = {key: [record.get(key) for record in posted] for key in present | always.intersection(allowed)}
+        self.rows = Rows.in_memory(stream, cells, recode)
+
+    def refuse_faults(self) -> None:
+        for _, lines, reason in self.rows.report.faults():
+            raise self._error(int(lines[0]), reason.partition(" (")[0])
+
+    def _error(self, row: int, reason: str) -> RecordError:
+        person = self.person[row]
+        return RecordError((int(person), self._stream, row - int(np.searchsorted(self.person, person))), reason)
+
+
+def days_of(people: Sequence[Person], name: str) -> Integers:
+    return np.array([day_number(day) if (day := getattr(person, name)) else NEVER for person in people], np.int64)
+
+
 def record_columns(plan: FeaturePlan, stream: str) -> list[str]:
     """The keys that a record may have."""
     columns = [column.name for column in stream_columns(stream, plan.streams[stream]) if column.name != NO_UNIT]
@@ -50,19 +84,17 @@ def inputs_from_records(model: WindowModel, people: Sequence[Person]) -> tuple[F
     if not (plan := model.manifest.plan).streams:
         raise InputError("this model was fitted to a plain table, and takes no records; post its columns to /predict")
 
-    def days(name: str) -> Integers:
-        return np.array([day_number(day) if (day := getattr(person, name)) else NEVER for person in people], np.int64)
-
     attributes = {
         name: np.array([person.attributes.get(name) for person in people], object if kind == "category" else np.float64)
         for name, kind in plan.attributes.items()
         if name not in plan.audit_only
     }
     zone, zones = index_zones([person.timezone or plan.timezone for person in people])
-    participants = Participants(
-        NOBODY.ids, days("enrolled_on"), days("left_on"), days("birth_date"), zone, zones, attributes
+    enrolled, left, born, end = (
+        days_of(people, name) for name in ("enrolled_on", "left_on", "birth_date", "window_end")
     )
-    windows = Windows(np.arange(len(people)), days("window_end"), plan.days)
+    participants = Participants(NOBODY.ids, enrolled, left, born, zone, zones, attributes)
+    windows = Windows(np.arange(len(people)), end, plan.days)
     streams = {name: _clean(plan, name, people, participants) for name in plan.streams}
     has_left = participants.left < windows.end
     for name, (records, _) in streams.items():
@@ -78,34 +110,13 @@ def _ending_at_the_last_wave(windows: Windows, records: Records) -> Windows:
     return Windows(windows.person, np.where(last > -NEVER, last, windows.end), windows.days)
 
 
-def warm_up(model: WindowModel) -> None:
-    """Compiles every kernel that records need, or loads it from disk."""
-    if streams := model.manifest.plan.streams:
-        day = date(2020, 1, 1)
-        inputs_from_records(model, [Person(day, day, {}, dict.fromkeys(streams, ()))])
-
-
 def _clean(
     plan: FeaturePlan, name: str, people: Sequence[Person], participants: Participants
 ) -> tuple[Records, Levels]:
-    posted = [record for person in people for record in person.streams[name]]
-    person = np.repeat(np.arange(len(people)), [len(person.streams[name]) for person in people])
-
-    def place(row: int) -> tuple[int | str, ...]:
-        return int(person[row]), name, row - int(np.searchsorted(person, person[row]))
-
-    allowed, present = record_columns(plan, name), set[str]().union(*posted)
-    if not present.issubset(allowed):
-        row = next(row for row, record in enumerate(posted) if not set(record).issubset(allowed))
-        raise RecordError(place(row), f"has a key that is not one of {', '.join(allowed)}")
-    always = {TIMESTAMP.name, MG_DL}.intersection(allowed)
-    rows = Rows.in_memory(
-        name, {key: [record.get(key) for record in posted] for key in present | always}, plan.streams[name].recode
-    )
-    cleaner = StreamCleaner(name, plan)
-    records = cleaner.clean(rows, participants, lambda _: person)
-    for _, lines, reason in rows.report.faults():
-        raise RecordError(place(int(lines[0])), reason.partition(" (")[0])
+    posted = PostedRows(name, people, record_columns(plan, name), {TIMESTAMP.name, MG_DL}, plan.streams[name].recode)
+    rows, cleaner = posted.rows, StreamCleaner(name, plan)
+    records = cleaner.clean(rows, participants, lambda _: posted.person)
+    posted.refuse_faults()
     records = records if rows.usable.all() else take(records, rows.usable)
     if name == "glucose":
         wrong = in_wrong_unit(records["person"], records[VALUE + MG_DL], plan.meter_low, plan.meter_high)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from mhrisk.code_sets import CodeSet
 from mhrisk.conditions import Condition
 from mhrisk.zones import zone_named
 
@@ -32,6 +33,11 @@ def _condition(text: str) -> str:
     return text
 
 
+def _codes(patterns: list[str]) -> list[str]:
+    CodeSet(patterns)
+    return patterns
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -48,6 +54,8 @@ Conditions = Annotated[list[Annotated[str, AfterValidator(_condition)]], BeforeV
 Day = Annotated[date, BeforeValidator(_not_a_number), Field(strict=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Days = Annotated[int, Field(ge=1, le=36600)]
+Gap = Annotated[int, Field(ge=0, le=3660)]
+Codes = Annotated[Names, AfterValidator(_codes)]
 Range = Annotated[list[float], Field(min_length=2, max_length=2)]
 Recodes = dict[str, dict[str, str | int]]
 
@@ -131,7 +139,7 @@ class LabelSettings(Section):
     score: str | None = None
     cutoff: float | None = None
     timing: Literal["ever", "known", "new"] | None = None
-    gap_days: Annotated[int, Field(ge=0, le=3660)] = 0
+    gap_days: Gap = 0
     horizon_days: Days = 365
     unclear: Literal["exclude", "case"] = "exclude"
     min_fills: Annotated[int, Field(ge=1)] = 1
@@ -149,6 +157,7 @@ class LabelSettings(Section):
 
 
 class ModelSettings(Section):
+    kind: Literal["ensemble", "sequence"] = "ensemble"
     members: Annotated[int, Field(ge=1, le=100)] = 10
     trials: Annotated[int, Field(ge=0, le=1000)] = 8
     folds: Annotated[int, Field(ge=2, le=10)] = 5
@@ -173,6 +182,38 @@ class SegmentSettings(Section):
     max_k: Annotated[int, Field(ge=2, le=26)] = 10
     signals: Names = []
     scale: bool = True
+
+
+class OutcomeSettings(Section):
+    codes: Codes = []
+    preset: Literal["amputation", "revascularisation", "dialysis", "mental_health"] | None = None
+    gap_days: Gap = 60
+    horizon_days: Annotated[int, Field(ge=7, le=3660)] = 90
+
+
+class CohortSettings(Section):
+    codes: Codes = []
+    preset: Literal["hba1c"] | None = None
+    times: Annotated[int, Field(ge=1, le=100)] = 2
+    within_days: Days = 365
+
+
+class SequenceSettings(Section):
+    history_days: Days = 365
+    max_records: Annotated[int, Field(ge=2, le=5000)] = 500
+    min_records: Annotated[int, Field(ge=1, le=5000)] = 40
+    gaps: Annotated[list[Gap], Field(max_length=10)] = [60, 120, 180, 240]
+    time: bool = True
+    embedding_size: Annotated[int, Field(ge=4, le=512)] = 32
+    hidden_size: Annotated[int, Field(ge=4, le=512)] = 32
+    heads: Annotated[int, Field(ge=1, le=32)] = 4
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 30
+
+    @model_validator(mode="after")
+    def _fewest_is_at_most_the_most(self) -> Self:
+        if self.min_records > self.max_records:
+            raise ValueError("min_records is more than max_records")
+        return self
 
 
 class EvaluationSettings(Section):
@@ -203,6 +244,9 @@ class Settings(Section):
     labels: LabelSettings = LabelSettings()
     compare: CompareSettings = CompareSettings()
     model: ModelSettings = ModelSettings()
+    outcome: OutcomeSettings = OutcomeSettings()
+    cohort: CohortSettings = CohortSettings()
+    sequence: SequenceSettings = SequenceSettings()
     segments: SegmentSettings = SegmentSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     scoring: ScoringSettings = ScoringSettings()

@@ -15,7 +15,14 @@ from mhrisk.study.stream_rules import Records
 ELIGIBLE, NOT_ENROLLED, INACTIVE, NO_DATA = "eligible", "not_enrolled", "inactive", "no_data"
 LEFT, NO_WINDOW = "left", "no_window"
 WINDOW_STATUSES = (ELIGIBLE, NOT_ENROLLED, INACTIVE, NO_DATA)
-STATUSES = (*WINDOW_STATUSES, LEFT, NO_WINDOW)
+# Of a history of claims.
+HAD_OUTCOME, NOT_IN_COHORT, SHORT_HISTORY, UNKNOWN_CODES = (
+    "had_outcome",
+    "not_in_cohort",
+    "short_history",
+    "unknown_codes",
+)
+STATUSES = (*WINDOW_STATUSES, LEFT, NO_WINDOW, HAD_OUTCOME, NOT_IN_COHORT, SHORT_HISTORY, UNKNOWN_CODES)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,18 @@
 """Demographics alone: a logistic regression on the attributes, which the signals have to beat."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from mhrisk.arrays import Floats
 from mhrisk.model.manifest import Manifest
+from mhrisk.plan import FeaturePlan
+from mhrisk.signals.catalogue import Feature
 from training.instances import Instances
+from training.summaries import describe_inputs
 
 _INTERCEPT = "(intercept)"
 
@@ -50,3 +56,13 @@ def baseline_scores(manifest: Manifest, instances: Instances) -> Floats:
         margin += weights.get(name, 0.0) * values
     scores: Floats = expit(margin)
     return scores
+
+
+def demographics_scorer(
+    plan: FeaturePlan, features: Sequence[Feature], instances: Instances
+) -> Callable[[Instances], Floats]:
+    inputs, summaries = describe_inputs(features, instances)
+    manifest = Manifest(plan=plan, inputs=inputs, features=inputs, summaries=summaries)
+    return partial(
+        baseline_scores, manifest.model_copy(update={"demographics_only": fit_baseline(manifest, instances)})
+    )

@@ -17,13 +17,20 @@ from mhrisk.windows import WINDOW_STATUSES
 from training.labels.ground_truth import find_ground_truth, labelled_windows, timing_of, window_labels
 from training.labels.verdict import GroundTruth
 from training.leaks import giveaways, identifiers
+from training.sequence.design import Design
+from training.sequence.population import Population, question_of
 
 
 def check_study(study: Study, labels_file: Path | None = None) -> list[str]:
     """Lines for the user. Problems are added to `study.problems`."""
     truth, lines = None, list[str]()
     with study.collecting_problems():
-        truth = find_ground_truth(study, labels_file)
+        if study.settings.model.kind == "sequence":
+            design = Design.of(Population.read(study, question_of(study)), 0)
+            lines += design.describe()
+            design.check_enough()
+        else:
+            truth = find_ground_truth(study, labels_file)
     study.problems += identifiers(study.participants)
     if truth:
         study.problems += giveaways(study.participants, truth.verdicts.label)

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from mhrisk.atomic import check_replaceable, write_folder
+from mhrisk.atomic import write_folder
 from mhrisk.errors import InputError
 from mhrisk.model.ensemble import Model
-from mhrisk.pages import Figures, as_json
+from mhrisk.model.manifest import Manifest
+from mhrisk.pages import Figures
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import Study
@@ -16,10 +17,9 @@ from training.evaluation.verdict import verdict
 from training.instances import Instances, build_cohort
 from training.labels.verdict import GroundTruth
 from training.preparing import raw_matrix
-from training.report.page import render_report
-from training.train import cohort_fingerprint
+from training.provenance import cohort_fingerprint
+from training.report.page import reports_of
 
-_OWN_NAMES = ("metrics.json", "report.html")
 _SAME_PEOPLE = "This study has the very participants that the model was trained on, so every figure here flatters it."
 _OVERLAP = "A model holds no ids, so overlap cannot be checked: anyone here who was also in training flatters it."
 
@@ -38,8 +38,13 @@ def use_models_label_rules(model: Model, study: Study) -> None:
     )
 
 
+def overlap_doubt(manifest: Manifest, study: Study) -> tuple[bool, str]:
+    """Whether these are the very people that the model was trained on, and what to say of that."""
+    is_same = cohort_fingerprint(study, manifest.plan) == manifest.cohort_fingerprint
+    return is_same, _SAME_PEOPLE if is_same else _OVERLAP
+
+
 def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress: Progress = SILENT) -> Figures:
-    check_replaceable(out, _OWN_NAMES)
     if list(truth.classes) != model.manifest.classes:
         raise InputError(f"the labels' classes are not the model's ({', '.join(model.manifest.classes) or '1 and 0'})")
     names = {*model.encoder.names, *model.manifest.plan.attributes}
@@ -47,7 +52,7 @@ def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress
     instances = cohort.instances.labelled()
     if not instances.smallest_class:
         raise InputError("the labels have only one class among eligible windows, so there is nothing to measure")
-    is_same = cohort_fingerprint(study, model.manifest.plan) == model.manifest.cohort_fingerprint
+    is_same, doubt = overlap_doubt(model.manifest, study)
     method = (
         _SAME_PEOPLE if is_same else "Every eligible, labelled window of a study whose people are taken to be unseen."
     )
@@ -56,10 +61,8 @@ def evaluate(model: Model, study: Study, truth: GroundTruth, out: Path, progress
         findings["test_sets"]["held_out"]["unseen"] = not is_same
         explained, importance = explain_sample(model, instances)
         findings |= {"funnel": cohort.funnel, "importance": importance, "tuning": []}
-        findings["verdict"] = verdict(
-            findings, [_SAME_PEOPLE if is_same else _OVERLAP, *_imputation_doubts(model, instances)]
-        )
-        write_folder(out, {"metrics.json": as_json(findings), "report.html": render_report(findings, explained)})
+        findings["verdict"] = verdict(findings, [doubt, *_imputation_doubts(model, instances)])
+        write_folder(out, reports_of(findings, explained))
     return findings
 
 

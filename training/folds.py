@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mhrisk.arrays import Floats, Integers
+from mhrisk.arrays import Flags, Floats, Integers
 from training.instances import Instances
 
 
@@ -13,6 +13,13 @@ def fold_of_row(instances: Instances, folds: int, random: np.random.Generator) -
     fold_of_person = np.empty(len(dealt), dtype=np.int64)
     fold_of_person[dealt] = np.arange(len(dealt)) % folds
     return fold_of_person[instances.group]
+
+
+def repeated_folds(instances: Instances, folds: int, repeats: int, seed: int) -> list[Flags]:
+    """The tested rows of each fold of each repeat."""
+    random = np.random.default_rng([seed, 2])
+    dealt = [fold_of_row(instances, folds, random) for _ in range(repeats)]
+    return [fold == index for fold in dealt for index in range(folds)]
 
 
 def share_of_people(instances: Instances, share: float, random: np.random.Generator) -> Integers:

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 
 from mhrisk.errors import InputError
-from mhrisk.model.ensemble import Model
-from mhrisk.model.folder import check_model_destination, sealed, write_model_folder
-from mhrisk.model.manifest import SIMULATED_WARNING, checksum
-from mhrisk.pages import Figures, as_json
-from mhrisk.plan import FeaturePlan
+from mhrisk.model.folder import check_model_destination, write_model_folder
+from mhrisk.pages import Figures
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import features_of
 from mhrisk.study.survey import Study
@@ -23,17 +20,17 @@ from training.evaluation.findings import gather
 from training.evaluation.importance import explain_sample
 from training.evaluation.scored import Scored, cross_validate, score_instances
 from training.evaluation.subgroups import demographics
-from training.evaluation.verdict import NO_BETTER_THAN_CHANCE, beats_chance, main_set, verdict
+from training.evaluation.verdict import verdict
 from training.folds import fold_of_row
-from training.instances import Instances, build_cohort
+from training.instances import FEWEST_PEOPLE_IN_A_CLASS, Instances, build_cohort
 from training.journal import journal_beside
 from training.labels.verdict import GroundTruth
 from training.leaks import giveaways, identifiers
-from training.report.page import render_report
+from training.provenance import seal
+from training.report.page import reports_of
 from training.splits import Split, split_cohort
 from training.task import Task
 
-FEWEST_PEOPLE_IN_A_CLASS = 10
 _REMEMBERED: dict[str, Any] = {
     "windows": {"days", "inactivity_days", "anchor"},
     "participants": True,
@@ -80,7 +77,7 @@ def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, p
     with progress.stage("Writing the report"):
         model = fitted.model
         findings = gather(model, study, truth, tests)
-        _seal(model, study, seed, findings)
+        model.manifest = seal(model.manifest, model.files, study, _REMEMBERED, seed, findings)
         explained, importance = explain_sample(model, split.train)
         findings |= {
             "model_version": model.version,
@@ -92,8 +89,7 @@ def _train(study: Study, truth: GroundTruth, task: Task, out: Path, seed: int, p
         findings["data"]["excluded"] = study.settings.model.exclude
         leaks = [f"{leak[0].upper()}{leak[1:]}." for leak in giveaways(study.participants, truth.verdicts.label)]
         findings["verdict"] = verdict(findings, leaks)
-        reports = {"metrics.json": as_json(findings), "report.html": render_report(findings, explained)}
-        write_model_folder(out, model.manifest, model.files, reports)
+        write_model_folder(out, model.manifest, model.files, reports_of(findings, explained))
     return findings
 
 
@@ -130,25 +126,6 @@ def _cross_validated(study: Study, task: Task, split: Split, seed: int, progress
         )
     method = f"Nested {folds}-fold cross-validation by participant: tuning and calibration are repeated in each fold."
     return scored, method
-
-
-def cohort_fingerprint(study: Study, plan: FeaturePlan) -> str:
-    """Tells whether two studies hold the same people, and nothing about any one of them."""
-    people = study.participants
-    attributes = [people.attributes[name].tolist() for name in plan.attributes if name not in plan.audit_only]
-    return checksum(repr([people.ids.to_list(), people.enrolled.tolist(), attributes]).encode())[:16]
-
-
-def _seal(model: Model, study: Study, seed: int, findings: Figures) -> None:
-    simulated = study.settings.simulated
-    warnings = [SIMULATED_WARNING] * simulated + [NO_BETTER_THAN_CHANCE] * (not beats_chance(main_set(findings)))
-    provenance = {
-        "simulated": simulated,
-        "warnings": warnings,
-        "settings": study.settings.model_dump(mode="json", include=_REMEMBERED) | {"seed": seed},
-        "cohort_fingerprint": cohort_fingerprint(study, model.manifest.plan),
-    }
-    model.manifest = sealed(model.manifest.model_copy(update=provenance), model.files)
 
 
 def _tuning(fitted: Fitted) -> list[Figures]:

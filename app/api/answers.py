@@ -7,20 +7,28 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from app.api.served import Served
+from app.api.served import Answered, Served
 from mhrisk.arrays import Floats
-from mhrisk.model.predictions import Answers, Assignments, Predictions, Scores
+from mhrisk.code_sets import as_written
+from mhrisk.model.predictions import Assignments, Predictions, Scores
+from mhrisk.model.sequence_model import Attended
 from mhrisk.windows import STATUSES
 
-Answer = Callable[[Answers], bytes]
+Answer = Callable[[Answered], bytes]
 Fields = dict[str, Any]
 
 _NO_SCORES = dict.fromkeys(("risk_score", "probability", "flagged", "base_value"))
 _UNSCORED: Fields = _NO_SCORES | {"contributions": {}, "remainder": None, "imputed": []}
 
 
-def write_answer(served: Served, ids: Sequence[str | None], top_k: int | None, answers: Answers) -> bytes:
-    rows = _segments(served, answers, top_k) if isinstance(answers, Assignments) else _scores(served, answers, top_k)
+def write_answer(served: Served, ids: Sequence[str | None], top_k: int | None, answers: Answered) -> bytes:
+    match answers:
+        case Assignments():
+            rows = _segments(served, answers, top_k)
+        case Attended():
+            rows = _attention(answers, top_k)
+        case _:
+            rows = _scores(served, answers, top_k)
     predictions = [
         # One at a time, since the encoder holds the GIL.
         orjson.Fragment(orjson.dumps({"id": own_id, "status": STATUSES[status], **_UNSCORED, **fields}))
@@ -77,3 +85,17 @@ def _segments(served: Served, assignments: Assignments, top_k: int | None) -> It
                 for place, name in enumerate(assignments.classes)
             },
         }
+
+
+def _attention(found: Attended, top_k: int | None) -> Iterator[Fields]:
+    for row, (history, weights) in enumerate(zip(found.histories, found.weights, strict=True)):
+        fields = {"records": len(history.codes), "unknown_codes": history.unknown, "attention": []}
+        if weights is not None:
+            order = (-weights).argsort(kind="stable")[:top_k]
+            dates = (history.end - history.ages[order]).astype("datetime64[D]").astype(str).tolist()
+            records = zip(dates, history.tokens[order], weights[order].tolist(), strict=True)
+            fields |= {name: getattr(found, name).item(row) for name in ("risk_score", "probability", "flagged")}
+            fields["attention"] = [
+                {"date": day, "code": as_written(token), "weight": weight} for day, token, weight in records
+            ]
+        yield fields

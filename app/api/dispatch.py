@@ -17,16 +17,15 @@ from app.api.endpoints import Prepare
 from app.api.holder import ModelHolder
 from app.api.metrics import Metrics
 from app.api.problems import overloaded
-from app.api.served import Job, Served
+from app.api.served import Answered, Job, Served
 from app.api.settings import ServiceSettings
-from mhrisk.model.predictions import Answers
 from mhrisk.model.window_model import Scale
 
 SMALL_BODY_BYTES = 64 * 1024
 SMALL_JOB_ROWS = 16
 _THREADS = 3
 
-Waiting = list[tuple[Job, asyncio.Future[Answers]]]
+Waiting = list[tuple[Job, asyncio.Future[Answered]]]
 
 
 class Dispatcher:
@@ -62,7 +61,7 @@ class Dispatcher:
             return await loop.run_in_executor(self._threads, lambda: answer(self._run(job)))
         if not self._waiting:
             loop.call_soon(self._run_waiting)
-        future: asyncio.Future[Answers] = loop.create_future()
+        future: asyncio.Future[Answered] = loop.create_future()
         self._waiting[served, job.scale].append((job, future))
         return answer(await future)
 
@@ -70,7 +69,7 @@ class Dispatcher:
         job, answer = prepare(body, served, self._settings)
         return answer(self._run(job))
 
-    def _run(self, job: Job) -> Answers:
+    def _run(self, job: Job) -> Answered:
         predictions = job.served.model.run(job.raw, job.status, job.scale)
         self._metrics.record_predictions(job, predictions)
         return predictions
@@ -89,7 +88,7 @@ class Dispatcher:
                 if not future.done():
                     future.set_result(predictions)
 
-    def _run_together(self, jobs: list[Job]) -> list[Answers]:
+    def _run_together(self, jobs: list[Job]) -> list[Answered]:
         if len(jobs) == 1:
             return [self._run(jobs[0])]
         raw, status = np.concatenate([job.raw for job in jobs]), np.concatenate([job.status for job in jobs])

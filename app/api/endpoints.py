@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from app.api.answers import Answer, write_answer
 from app.api.bodies import check_count, listed, parse_json, validated
@@ -11,8 +13,11 @@ from app.api.problems import fault, invalid
 from app.api.schemas import Participant, PredictRequest, RecordsRequest
 from app.api.served import Job, Served, name_faults
 from app.api.settings import ServiceSettings
+from mhrisk.arrays import Integers
 from mhrisk.errors import InputError
+from mhrisk.model.sequence_model import SequenceModel
 from mhrisk.posted_records import Person, RecordError, inputs_from_records
+from mhrisk.sequence.posted import histories_from_records
 from mhrisk.settings import BUILT_IN_STREAMS
 from mhrisk.study.attributes import BUILT_IN_ATTRIBUTES
 from mhrisk.windows import ELIGIBLE, STATUSES
@@ -43,13 +48,19 @@ def prepare_records(body: bytes, served: Served, settings: ServiceSettings) -> t
     request = validated(RecordsRequest, document, served.known_names)
     people = [_person(served, participant, index) for index, participant in enumerate(request.participants)]
     try:
-        raw, status = inputs_from_records(served.model, people)
+        raw, status = inputs_of(served, people)
     except RecordError as error:
         raise invalid(fault(("participants", error.place[0], "streams", *error.place[1:]), str(error))) from None
     except InputError as error:
         raise invalid(fault(("participants",), str(error).partition(", or set")[0])) from None
     ids = [participant.id for participant in request.participants]
     return Job(served, raw, status, request.scale), partial(write_answer, served, ids, request.top_k)
+
+
+def inputs_of(served: Served, people: list[Person]) -> tuple[NDArray[Any], Integers]:
+    if isinstance(served.model, SequenceModel):
+        return histories_from_records(served.model, people)
+    return inputs_from_records(served.model, people)
 
 
 def _person(served: Served, posted: Participant, index: int) -> Person:

@@ -3,17 +3,21 @@
 import contextlib
 import os
 import threading
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 
+from app.api.endpoints import inputs_of
 from app.api.logs import log_event
 from app.api.metrics import SHARED_FOLDER, Metrics
 from app.api.served import Served
 from app.api.settings import ServiceSettings
 from mhrisk.errors import InputError
+from mhrisk.model.folder import MANIFEST, NETWORK
 from mhrisk.model.loading import load_model
-from mhrisk.posted_records import warm_up
+from mhrisk.model.sequence_model import SequenceModel
+from mhrisk.posted_records import Person
 
 
 def load_served(settings: ServiceSettings, *, refuse_simulated: bool) -> Served:
@@ -25,19 +29,29 @@ def load_served(settings: ServiceSettings, *, refuse_simulated: bool) -> Served:
     if model.manifest.simulated and refuse_simulated:
         raise InputError(f"{settings.model} holds a model trained on simulated data, which never replaces a real one")
     served = Served(model)
-    # The first call of each kernel compiles it, or loads it from disk.
-    example = np.array([served.row(model.example(), ())], dtype=np.float64)
-    if not np.isfinite(model.run(example).explained()[1]).all():
+    if not warms_up(served):
         raise InputError(f"{settings.model} does not give its own example a finite score")
-    warm_up(model)
     return served
+
+
+def warms_up(served: Served) -> bool:
+    """The first call of each kernel compiles it, or loads it from disk."""
+    day, model = date(2020, 1, 1), served.model
+    if isinstance(model, SequenceModel):
+        claim = {"date": str(day), "system": "cpt", "code": "99213"}
+        histories, status = inputs_of(served, [Person(day, day, {}, {"claims": [claim]})])
+        return bool(np.isfinite(model.run(histories, np.zeros_like(status)).risk_score).all())
+    if served.streams:
+        inputs_of(served, [Person(day, day, {}, dict.fromkeys(served.streams, ()))])
+    example = np.array([served.row(served.example, ())], dtype=np.float64)
+    return bool(np.isfinite(model.run(example).explained()[1]).all())
 
 
 def _fingerprint(folder: Path) -> list[tuple[int, ...]]:
     """Changes whenever any of the model's files does, also in the middle of a slow copy."""
     stats: list[tuple[int, ...]] = []
     with contextlib.suppress(OSError):
-        for path in [folder / "manifest.json", *sorted(folder.glob("members/*"))]:
+        for path in [folder / MANIFEST, *folder.glob(NETWORK), *sorted(folder.glob("members/*"))]:
             stat = path.stat()
             stats.append((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     return stats

@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
-from app.api.served import Job
-from mhrisk.model.predictions import Answers, Assignments
+from app.api.served import Answered, Job
+from mhrisk.model.predictions import Assignments
+from mhrisk.model.sequence_model import Attended
 from mhrisk.windows import STATUSES
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -40,13 +41,17 @@ class Metrics:
         self._requests(route, status).inc()
         self._seconds(route).observe(seconds)
 
-    def record_predictions(self, job: Job, predictions: Answers) -> None:
+    def record_predictions(self, job: Job, predictions: Answered) -> None:
         served = job.served
         for status in predictions.status.tolist():
             self._predictions(served.model.version, STATUSES[status]).inc()
         if not isinstance(predictions, Assignments):
             for score in predictions.risk_score[predictions.status == 0].tolist():
                 self._scores.observe(score)
+        if isinstance(predictions, Attended):
+            if unknown := sum(history.unknown for history in predictions.histories):
+                self._imputed("unknown_codes").inc(unknown)
+            return
         outside = ((job.raw < served.low) | (job.raw > served.high))[predictions.status == 0]
         for counter, marks in ((self._imputed, predictions.imputed), (self._out_of_range, outside)):
             if marks.any():

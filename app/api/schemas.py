@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from mhrisk.settings import checked_zone
 
 Status = Literal["eligible", "not_enrolled", "inactive", "no_data", "left", "no_window"]
+HistoryStatus = Literal[Status, "had_outcome", "not_in_cohort", "short_history", "unknown_codes"]
 Text = Annotated[str, Field(max_length=1000)]
 Values = dict[str, float | Text | None]
 
@@ -91,11 +92,19 @@ class SegmentPrediction(BaseModel):
     remainder: float
 
 
+class AttendedRecord(BaseModel):
+    """Where the model looked. A weight is no SHAP value: it has no direction, and a history's weights sum to 1."""
+
+    date: date
+    code: str = Field(description="`system:code`, in one spelling.")
+    weight: float
+
+
 class Prediction(BaseModel):
     """Scores are null, and there are no contributions, unless the status is `eligible`."""
 
     id: str | None
-    status: Status
+    status: HistoryStatus
     risk_score: float | None = Field(description="The soft vote: the mean of the members' probabilities.")
     probability: float | None = Field(description="The vote, calibrated to the true share of cases.")
     flagged: bool | None = Field(description="Whether the risk score is at or above the model's threshold.")
@@ -112,6 +121,11 @@ class Prediction(BaseModel):
     segments: dict[str, SegmentPrediction] = Field(
         default_factory=dict, description="Only from a model of segments. The contributions above are to `segment`."
     )
+    attention: list[AttendedRecord] = Field(
+        default_factory=list, description="Only from a sequence model, in place of contributions; largest first."
+    )
+    records: int | None = Field(None, description="Only from a sequence model: how many claims it reads.")
+    unknown_codes: int | None = Field(None, description="How many of those have a code that it does not know.")
 
 
 class PredictResponse(BaseModel):

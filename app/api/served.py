@@ -7,26 +7,38 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from app.api.problems import MOST_FAULTS, Fault, fault, invalid
-from mhrisk.arrays import Floats, Integers
+from mhrisk.arrays import Integers
+from mhrisk.model.inputs import InputEncoder
+from mhrisk.model.predictions import Answers
+from mhrisk.model.sequence_model import Attended, SequenceModel
 from mhrisk.model.window_model import Scale, WindowModel
 from mhrisk.posted_records import record_columns
+from mhrisk.sequence.posted import CLAIM_KEYS
 
 Place = tuple[int | str, ...]
 
 
+Answered = Answers | Attended
+
+
 class Served:
-    def __init__(self, model: WindowModel) -> None:
+    def __init__(self, model: WindowModel | SequenceModel) -> None:
         self.model, manifest = model, model.manifest
-        self.names = np.array(model.encoder.names, dtype=object)
-        self.features = np.array(model.preparation.names, dtype=object)
+        self.names, self.features = (
+            np.array([entry.name for entry in entries], dtype=object)
+            for entries in (manifest.inputs, manifest.features)
+        )
         self.attributes = [name for name in manifest.plan.attributes if name not in manifest.plan.audit_only]
         self.streams = {stream: record_columns(manifest.plan, stream) for stream in manifest.plan.streams}
+        self.streams |= {"claims": CLAIM_KEYS} if manifest.sequence else {}
         self.known_names = {*self.names, *self.streams, *(key for keys in self.streams.values() for key in keys)}
-        self._categories = [(place, name) for place, name in enumerate(self.names) if name in model.encoder.codes]
+        self.categories = {entry.name: place for place, entry in enumerate(manifest.inputs) if entry.type == "category"}
         bounds = [(manifest.summaries[name].low, manifest.summaries[name].high) for name in self.names]
-        self.low, self.high = np.array(bounds, dtype=np.float64).T
+        self.low, self.high = np.array(bounds, dtype=np.float64).reshape(-1, 2).T
+        self.example = model.example() if isinstance(model, WindowModel) else {}
         groups = manifest.segments.groups if manifest.segments else []
         self.info = orjson.dumps(
             {
@@ -43,16 +55,22 @@ class Served:
                 "segments": {group.name: group.description for group in groups},
                 "attributes": self.attributes,
                 "streams": self.streams,
-                "example": {"windows": [{"id": "example", "features": model.example()}]},
+                "example": {"windows": [{"id": "example", "features": self.example}] if self.example else []},
             }
         )
 
+    @property
+    def encoder(self) -> InputEncoder:
+        if not isinstance(self.model, WindowModel):
+            raise invalid(fault((), "this is a sequence model, which has no features; post claims to /predict/records"))
+        return self.model.encoder
+
     def row(self, features: Mapping[str, Any], place: Place) -> list[Any]:
         """The raw inputs in the model's order, with None for null."""
-        encoder = self.model.encoder
+        encoder = self.encoder
         try:
             values = list(map(features.__getitem__, encoder.names))
-            for index, name in self._categories:
+            for name, index in self.categories.items():
                 if isinstance(values[index], float):
                     raise KeyError
                 values[index] = encoder.code(name, values[index])
@@ -67,7 +85,7 @@ class Served:
     ) -> list[Fault]:
         faults = name_faults(values, needed, place, ignored)
         for name in needed:
-            is_category = name in self.model.encoder.codes
+            is_category = name in self.categories
             if values.get(name) is not None and isinstance(values[name], str) != is_category:
                 faults.append(fault((*place, name), f"expected {'text' if is_category else 'a number'} or null"))
         return faults
@@ -90,9 +108,9 @@ def name_faults(
 
 @dataclass(frozen=True)
 class Job:
-    """Windows that are ready to score."""
+    """Windows, or histories of claims, that are ready to score."""
 
     served: Served
-    raw: Floats
+    raw: NDArray[Any]
     status: Integers
     scale: Scale

@@ -86,7 +86,7 @@ def _closed_object(properties: Spec, required: list[str]) -> Spec:
 
 def _typed_examples(served: Served) -> dict[type[BaseModel], Spec]:
     """Bodies that this model accepts."""
-    features, categories = served.model.example(), served.model.encoder.codes
+    features, categories = served.example, served.categories
     participant = EXAMPLES[RecordsRequest]["participants"][0] | {
         "attributes": {name: features[name] for name in served.attributes},
         "streams": {name: [] for name in served.streams},
@@ -96,7 +96,7 @@ def _typed_examples(served: Served) -> dict[type[BaseModel], Spec]:
         for name, value in features.items()
     ]
     return {
-        PredictRequest: {"windows": [{"id": "example", "features": features}]},
+        PredictRequest: {"windows": [{"id": "example", "features": features}] if features else []},
         RecordsRequest: {"participants": [participant]},
         InferenceRequest: {"inputs": tensors},
     }

@@ -13,9 +13,9 @@ from app.api.answers import Answer
 from app.api.bodies import check_count, listed, parse_json, validated
 from app.api.problems import fault, invalid
 from app.api.schemas import Posted, Text
-from app.api.served import Job, Served, name_faults
+from app.api.served import Answered, Job, Served, name_faults
 from app.api.settings import ServiceSettings
-from mhrisk.model.predictions import Answers
+from mhrisk.model.sequence_model import Attended
 from mhrisk.windows import ELIGIBLE, STATUSES
 
 OUTPUTS = {
@@ -109,7 +109,7 @@ def prepare_tensors(
         "windows",
     )
     request = validated(InferenceRequest, document, ())
-    names, encoder = [tensor.name for tensor in request.inputs], served.model.encoder
+    names, encoder = [tensor.name for tensor in request.inputs], served.encoder
     if faults := name_faults(set(names), encoder.names, ("inputs",), ("status",)):
         raise invalid(*faults)
     scale, wanted = (request.parameters or {}).get("scale", "score"), [output.name for output in request.outputs or []]
@@ -172,7 +172,8 @@ def _column(tensor: InputTensor, values: list[Any], windows: int, *, is_text: bo
     return np.array(values, dtype=object if is_text else np.float64)
 
 
-def _answer(served: Served, name: str, request_id: str | None, wanted: list[str], predictions: Answers) -> bytes:
+def _answer(served: Served, name: str, request_id: str | None, wanted: list[str], predictions: Answered) -> bytes:
+    assert not isinstance(predictions, Attended)
     # NaN is written as null.
     arrays = dict(zip(("base_value", "contributions"), predictions.explained(), strict=True)) | predictions.headline
     arrays |= {"imputed": predictions.imputed, "class_probabilities": predictions.class_probabilities}

@@ -16,12 +16,18 @@ def simulate(
     seed: Seed = 0,
     months: Annotated[int, Option(help="How long the programme has run.")] = 26,
     file_format: Annotated[Literal["csv", "parquet"], Option("--format")] = "csv",
+    claims: Annotated[
+        Literal["mixed", "order", "timing"] | None,
+        Option(help="Write claims histories for the sequence model instead; this is what tells cases apart."),
+    ] = None,
 ) -> None:
     """Write a synthetic study."""
     from training.simulation import simulate_study
 
     with console.stage("Simulating", participants) as advance:
-        simulate_study(study, participants, seed, months=months, file_format=file_format, on_progress=advance)
+        simulate_study(
+            study, participants, seed, months=months, file_format=file_format, claims=claims, on_progress=advance
+        )
     console.say(f"Wrote {participants:,} simulated people to {study}")
 
 

@@ -5,14 +5,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from app.cli.console import console
+from app.cli.console import console, tell_what_was_read
 from mhrisk.errors import InputError
 
 if TYPE_CHECKING:
     from mhrisk.engine import Engine
     from mhrisk.model.loading import AnyModel
+    from mhrisk.model.sequence_model import SequenceModel
+    from mhrisk.model.window_model import WindowModel
     from mhrisk.study.survey import Study
     from training.segments.population import Population
+    from training.sequence.population import Population as ClaimsPopulation
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def running_on(name: str, master: str | None, conf: list[str] | None) -> Iterato
 
 
 def read_study(
-    folder: Path, overrides: list[str] | None, model: "AnyModel | None" = None, engine: "Engine | None" = None
+    folder: Path, overrides: list[str] | None, model: "WindowModel | None" = None, engine: "Engine | None" = None
 ) -> "Study":
     from mhrisk.engine import LOCAL
     from mhrisk.study.survey import open_study
@@ -40,6 +43,52 @@ def read_study(
         raise InputError("this model was fitted to a plain table, so it takes a file of the same columns, not a study")
     with console.stage("Reading the study"):
         return open_study(folder, overrides or (), model.manifest.plan if model else None, engine=engine or LOCAL)
+
+
+def asks_for_sequence(folder: Path, overrides: list[str] | None) -> bool:
+    from mhrisk.settings_file import load_settings
+
+    settings = load_settings(folder, overrides or ())
+    if settings.outcome.model_fields_set and "kind" not in settings.model.model_fields_set:
+        raise InputError('only a sequence model reads [outcome]; set model.kind to "sequence", or to "ensemble"')
+    return settings.model.kind == "sequence"
+
+
+def refuse_options(what: str, **options: object) -> None:
+    if given := [name for name, value in options.items() if value]:
+        raise InputError(f"--{given[0].replace('_', '-')} is not for {what}; leave it out")
+
+
+def read_people(folder: Path, overrides: list[str] | None, model: "SequenceModel | None" = None) -> "Study":
+    """A study without its streams, which a sequence model does not read."""
+    from mhrisk.study.survey import open_study
+
+    for key in (override.partition("=")[0].strip() for override in overrides or () if model):
+        if key.startswith(("outcome", "cohort", "sequence")) and key != "sequence.gaps":
+            raise InputError(f"--set {key}: the model remembers this setting; to change it, train a new model")
+    return open_study(folder, overrides or (), streams=False)
+
+
+def read_claims_population(
+    folder: Path, overrides: list[str] | None, model: "SequenceModel | None" = None
+) -> "ClaimsPopulation":
+    from training.sequence.population import Population, question_of
+
+    with console.stage("Reading the study"):
+        study = read_people(folder, overrides, model)
+        population = Population.read(study, model.stored.question if model else question_of(study))
+    tell_what_was_read(study.reports)
+    return population
+
+
+def read_window_model(folder: Path, command: str) -> "WindowModel":
+    from mhrisk.model.window_model import WindowModel
+
+    if not isinstance(model := read_model(folder), WindowModel):
+        raise InputError(
+            f"`{command}` is for models of windows, and this is a sequence model; use `score` or `evaluate`"
+        )
+    return model
 
 
 def read_model(folder: Path) -> "AnyModel":

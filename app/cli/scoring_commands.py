@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option, echo
 
 from app.cli.console import console, tell_what_was_read
-from app.cli.opening import read_model, read_study, running_on
+from app.cli.opening import read_model, read_people, read_study, read_window_model, refuse_options, running_on
 from app.cli.options import (
     Contributions,
     EngineName,
@@ -24,6 +24,7 @@ from mhrisk.errors import InputError
 if TYPE_CHECKING:
     from mhrisk.arrays import Flags
     from mhrisk.model.segment_model import SegmentModel
+    from mhrisk.model.sequence_model import SequenceModel
     from mhrisk.study.survey import Study
 
 DRIFT_STATUS = 3
@@ -48,17 +49,24 @@ def score(
 ) -> None:
     """Write the outreach list: each participant's latest window, highest risk first."""
     from mhrisk.model.segment_model import SegmentModel
+    from mhrisk.model.sequence_model import SequenceModel
     from mhrisk.outreach.output import write_outreach
     from mhrisk.outreach.scoring import outreach_list
     from mhrisk.writing import check_output
 
     check_output(out)
     model = read_model(model_folder)
+    if isinstance(model, SequenceModel):
+        refuse_options("a sequence model", all_windows=all_windows, engine=engine != "local", master=master, conf=conf)
+        refuse_options("a sequence model, which gives known cases no score", exclude_known=exclude_known, labels=labels)
+        study = read_people(source, overrides, model)
+        return _score_claims(model, study, _left_out(study, exclude or [], False, None), out, top, contributions)
     if isinstance(model, SegmentModel) and top:
         raise InputError("--top keeps the highest scores, and segments are not ranked; leave it out")
     if isinstance(model, SegmentModel) and source.is_file():
-        if exclude or exclude_known or labels or engine != "local":
-            raise InputError("--exclude, --exclude-known, --labels and --engine need a study, not a plain table")
+        refuse_options(
+            "a plain table", exclude=exclude, exclude_known=exclude_known, labels=labels, engine=engine != "local"
+        )
         return _segment_table(model, source, out, overrides, contributions)
     with running_on(engine, master, conf) as running:
         study = read_study(source, overrides, model, running)
@@ -82,6 +90,16 @@ def _left_out(study: "Study", opt_outs: list[Path], exclude_known: bool, labels:
         console.say(f"Left out {known.sum():,} people already known as cases")
         left_out |= known
     return left_out
+
+
+def _score_claims(
+    model: "SequenceModel", study: "Study", left_out: "Flags", out: Path, top: int | None, with_weights: bool
+) -> None:
+    from mhrisk.outreach.claims_list import write_claims_list
+
+    lines = write_claims_list(model, study, left_out, out, top=top, with_weights=with_weights, progress=console)
+    tell_what_was_read(study.reports)
+    console.say("\n".join(lines))
 
 
 def _segment_table(
@@ -112,7 +130,7 @@ def drift(
     """Compare the latest windows with the training data. Exit status 3 means that they have drifted."""
     from mhrisk.drift import measure_drift, write_drift
 
-    model = read_model(model_folder)
+    model = read_window_model(model_folder, "drift")
     study = read_study(folder, overrides, model)
     found = measure_drift(model, study, limit)
     tell_what_was_read(study.reports)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from app.cli.console import console
-from app.cli.opening import read_model
+from app.cli.opening import read_window_model
 from app.cli.options import Contributions, Master, ModelFolder, OptOuts, Overrides, SparkConf
 from mhrisk.errors import InputError
 
@@ -52,7 +52,11 @@ def stream(
         raise InputError("a topic has no participants table; give the folder that has it with --study")
     if until and until > datetime.now():
         raise InputError(f"--until {until:%Y-%m-%d} is in the future, so its records cannot all have arrived")
-    model, study, out = read_model(model_folder), study or Path(source), Sink(sink.resolve(), file_format)
+    model, study, out = (
+        read_window_model(model_folder, "stream"),
+        study or Path(source),
+        Sink(sink.resolve(), file_format),
+    )
     plan, kept = model.manifest.plan, (checkpoint or out.folder.with_name(f".{out.folder.name}.checkpoint")).resolve()
     if kept.is_relative_to(out.folder) or out.folder.is_relative_to(kept):
         raise InputError("the checkpoint holds raw records, so keep it and the sink apart")

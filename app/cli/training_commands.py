@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option, echo
 
 from app.cli.console import console, tell_what_was_read
-from app.cli.opening import read_model, read_study, read_table_population, running_on
+from app.cli.opening import (
+    asks_for_sequence,
+    read_claims_population,
+    read_model,
+    read_study,
+    read_table_population,
+    refuse_options,
+    running_on,
+)
 from app.cli.options import (
     EngineName,
     LabelsFile,
@@ -26,6 +34,8 @@ from mhrisk.errors import InputError
 if TYPE_CHECKING:
     from mhrisk.study.survey import Study
     from training.segments.population import Population
+
+_SEQUENCE = "a sequence model, which finds its outcome in the claims on one machine"
 
 
 def _print_findings(findings: dict[str, Any], out: Path) -> None:
@@ -64,6 +74,14 @@ def train(
         jobs = {out / name: path for name, path in outcome_files(outcomes).items()}
     for destination in jobs:
         check_model_destination(destination)
+    if asks_for_sequence(folder, overrides):
+        from training.sequence.fitting import require_pytorch
+        from training.sequence.train import train_sequence
+
+        refuse_options(_SEQUENCE, labels=labels, outcomes=outcomes, engine=engine != "local", master=master, conf=conf)
+        require_pytorch()
+        _print_findings(train_sequence(read_claims_population(folder, overrides), out, seed, console), out)
+        return
     with running_on(engine, master, conf) as running:
         _train_ensembles(read_study(folder, overrides, engine=running), jobs, seed, are_named=bool(outcomes))
 
@@ -115,11 +133,20 @@ def evaluate(
     overrides: Overrides = None,
 ) -> None:
     """Write metrics.json and report.html for a model on other data."""
+    from mhrisk.atomic import check_replaceable
     from mhrisk.model.ensemble import Model
+    from mhrisk.model.sequence_model import SequenceModel
     from training.evaluate import evaluate, use_models_label_rules
     from training.labels.ground_truth import read_ground_truth
+    from training.report.page import REPORTS
+    from training.sequence.train import evaluate_sequence
 
+    check_replaceable(out, REPORTS)
     model = read_model(model_folder)
+    if isinstance(model, SequenceModel):
+        refuse_options(_SEQUENCE, labels=labels)
+        _print_findings(evaluate_sequence(model, read_claims_population(folder, overrides, model), out, console), out)
+        return
     if not isinstance(model, Model):
         raise InputError("segments predict no label, so there is nothing to evaluate; `mhrisk drift` compares new data")
     study = read_study(folder, overrides, model)
@@ -143,16 +170,23 @@ def compare(
     overrides: Overrides = None,
 ) -> None:
     """Compare a model with others of its kind, on the same participant folds."""
-    from training.compare.comparison import check_comparison_destination, compare, describe, write_comparison
+    from training.compare.comparison import check_comparison_destination, compare
     from training.labels.ground_truth import find_ground_truth
 
     if out:
         check_comparison_destination(out)
-    if (segments or source.is_file()) and (labels or ablation):
-        raise InputError("segments have no labels and no ablation; leave out --labels and --ablation")
+    if segments or source.is_file():
+        refuse_options("segments", labels=labels, ablation=ablation)
     names = only.split(",") if only else None
     if source.is_file():
         return _compare_assigners(read_table_population(source, overrides, seed), out, names, repeats, seed)
+    if not segments and asks_for_sequence(source, overrides):
+        from training.sequence.comparison import compare_sequences
+        from training.sequence.fitting import require_pytorch
+
+        refuse_options(_SEQUENCE, labels=labels, ablation=ablation)
+        require_pytorch()
+        return _show(compare_sequences(read_claims_population(source, overrides), names, repeats, seed, console), out)
     study = read_study(source, overrides)
     if segments or not (truth := find_ground_truth(study, labels)):
         from training.segments.population import study_population
@@ -161,9 +195,15 @@ def compare(
             console.say(f"{source} has no labels, prescriptions or claims, so the classifiers of segments are compared")
         return _compare_assigners(study_population(study, seed, console), out, names, repeats, seed)
     tell_what_was_read(study.reports)
-    comparison = compare(study, truth, names, repeats, seed, console, ablation=ablation)
+    return _show(compare(study, truth, names, repeats, seed, console, ablation=ablation), out)
+
+
+def _show(comparison: dict[str, Any], out: Path | None) -> None:
+    from training.compare.comparison import describe, write_comparison
+
     echo("\n".join(describe(comparison)))
-    return write_comparison(comparison, out) if out else None
+    if out:
+        write_comparison(comparison, out)
 
 
 def _compare_assigners(

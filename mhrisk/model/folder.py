@@ -11,10 +11,14 @@ from mhrisk.atomic import check_replaceable, write_folder
 from mhrisk.errors import InputError
 from mhrisk.model.manifest import FORMAT, Manifest, checksum, version_of
 
-MANIFEST = "manifest.json"
-_OWN_NAMES = (MANIFEST, "members", "metrics.json", "report.html")
+MANIFEST, NETWORK = "manifest.json", "network.onnx"
+_OWN_NAMES = (MANIFEST, "members", NETWORK, "metrics.json", "report.html")
 # The names of the checksummed files of each kind, each followed by a space.
-_FILES = {"ensemble": re.compile(r"(members/\d+\.txt )+"), "segments": re.compile("")}
+_FILES = {
+    "ensemble": re.compile(r"(members/\d+\.txt )+"),
+    "segments": re.compile(""),
+    "sequence": re.compile(re.escape(f"{NETWORK} ")),
+}
 
 
 def sealed(manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from mhrisk.errors import InputError
 from mhrisk.model.ensemble import Model
-from mhrisk.model.folder import read_model_folder
+from mhrisk.model.folder import NETWORK, read_model_folder
 from mhrisk.model.manifest import Manifest
 from mhrisk.model.segment_model import SegmentModel
+from mhrisk.model.sequence_model import SequenceModel
 
-AnyModel = Model | SegmentModel
+AnyModel = Model | SegmentModel | SequenceModel
 
 
 def load_model(path: str | PathLike[str]) -> AnyModel:
@@ -27,4 +28,6 @@ def load_model(path: str | PathLike[str]) -> AnyModel:
 def build_model(manifest: Manifest, files: Mapping[str, bytes]) -> AnyModel:
     if manifest.kind == "segments":
         return SegmentModel(manifest)
+    if manifest.kind == "sequence":
+        return SequenceModel(manifest, files[NETWORK])
     return Model(manifest, [data.decode() for data in files.values()])

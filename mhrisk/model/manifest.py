@@ -8,7 +8,7 @@ from pydantic import Field
 
 from mhrisk.model.evolution import Evolution
 from mhrisk.model.imputation import Imputation
-from mhrisk.model.manifest_parts import Calibration, Input, Segments, Summary
+from mhrisk.model.manifest_parts import Calibration, Input, Segments, Sequence, Summary
 from mhrisk.plan import FeaturePlan, Stored
 
 FORMAT = 1
@@ -17,7 +17,7 @@ SIMULATED_WARNING = "This model was trained on simulated data. Its scores say no
 
 class Manifest(Stored):
     format: int = FORMAT
-    kind: Literal["ensemble", "segments"] = "ensemble"
+    kind: Literal["ensemble", "segments", "sequence"] = "ensemble"
     model_version: str = ""
     checksums: dict[str, str] = {}
     simulated: bool = False
@@ -38,6 +38,7 @@ class Manifest(Stored):
     imputation: Imputation | None = None
     evolution: Evolution | None = None
     segments: Segments | None = Field(default=None, exclude_if=lambda part: part is None)
+    sequence: Sequence | None = Field(default=None, exclude_if=lambda part: part is None)
 
 
 def checksum(data: bytes) -> str:

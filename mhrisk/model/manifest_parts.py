@@ -44,3 +44,24 @@ class Segments(Stored):
     groups: list[Segment] = Field(min_length=2)
     ranges: dict[str, list[float]]  # a number's lower limit, mean and upper limit; it is held within the limits
     dates: list[str] = []  # columns of a plain table that are read as seconds since 1970
+
+
+class Question(Stored):
+    """What a sequence model is asked: of whom, from which claims, and about which outcome."""
+
+    outcome: list[str]  # patterns of a `CodeSet`
+    outcome_name: str
+    gap_days: int
+    horizon_days: int
+    cohort: list[str]  # none where everyone is in
+    cohort_times: int
+    cohort_days: int
+    history_days: int
+    min_records: int
+    max_records: int
+
+
+class Sequence(Stored):
+    question: Question
+    vocabulary: list[str]  # the network knows each by its place plus 1; 0 is any other code
+    max_unknown_share: float

@@ -2,8 +2,17 @@
 
 from pathlib import Path
 
+import polars as pl
+
 from mhrisk.outreach.scoring import OutreachList
 from mhrisk.writing import write_table
+
+
+def describe_list(table: pl.DataFrame, out: Path) -> str:
+    counts = table["status"].value_counts().sort("status").iter_rows()
+    statuses = ", ".join(f"{rows:,} {status}" for status, rows in counts)
+    flagged = f"; {table['flagged'].sum():,} flagged" if "flagged" in table else ""
+    return f"Wrote {len(table):,} rows to {out}: {statuses or 'no one'}{flagged}"
 
 
 def write_outreach(outreach: OutreachList, out: Path) -> list[str]:
@@ -18,11 +27,7 @@ def write_outreach(outreach: OutreachList, out: Path) -> list[str]:
         apart = str(beside)
         write_table(out, [table])
         write_table(beside, [silent])
-    statuses = ", ".join(
-        f"{rows:,} {status}" for status, rows in table["status"].value_counts().sort("status").iter_rows()
-    )
-    flagged = f"; {table['flagged'].sum():,} flagged" if "flagged" in table else ""
-    lines = [f"Wrote {len(table):,} rows to {out}: {statuses or 'no one'}{flagged}"]
+    lines = [describe_list(table, out)]
     if len(imputed := table["imputed"].drop_nulls()):
         names = ", ".join(sorted({name for text in imputed.unique() for name in text.split(",")})[:10])
         lines.append(f"{len(imputed):,} rows have values that had to be imputed: {names}")

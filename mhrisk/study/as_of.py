@@ -1,7 +1,8 @@
 """The date that a study speaks of: its newest record, once a few stray late ones are set aside."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -19,15 +20,22 @@ _SHARE_AFTER_LONG_GAP, _SHARE_AFTER_SHORT_GAP = 0.02, 0.001
 
 
 def settle_as_of(streams: Collection[Stream], participants: Participants, plan: FeaturePlan) -> int | None:
-    records_on_day = sum((stream.records_on_day for stream in streams), Counter[int]())
-    if not records_on_day:
+    if not (records_on_day := sum((stream.records_on_day for stream in streams), Counter[int]())):
         return None
-    days, total = sorted(records_on_day, reverse=True), records_on_day.total()
-    most_after_long_gap = max(_SHARE_AFTER_LONG_GAP * total, min(_FEW_ROWS, _FEW_ROWS_SHARE * total))
-    most_after_short_gap = max(_SHARE_AFTER_SHORT_GAP * total, min(_FEW_ROWS, 0.01 * total))
     # A short gap matters only where it would make everyone inactive: when all windows count back from its far side.
     shares_an_end = plan.counts_back and all(stream.waves is None for stream in plan.streams.values())
     short_gap = plan.inactivity_days if shares_an_end else NEVER
+    as_of = newest_day(records_on_day, short_gap, partial(_someone_joined, streams, participants))
+    for stream in streams:
+        _set_aside_after(stream, as_of)
+    return as_of
+
+
+def newest_day(records_on_day: Counter[int], short_gap: int, are_real: Callable[[int, int], bool]) -> int:
+    """`are_real` says whether the few records after one day, and up to another, are no strays."""
+    days, total = sorted(records_on_day, reverse=True), records_on_day.total()
+    most_after_long_gap = max(_SHARE_AFTER_LONG_GAP * total, min(_FEW_ROWS, _FEW_ROWS_SHARE * total))
+    most_after_short_gap = max(_SHARE_AFTER_SHORT_GAP * total, min(_FEW_ROWS, 0.01 * total))
     as_of, later = days[0], 0
     for day, previous in pairwise(days):
         later += records_on_day[day]
@@ -35,12 +43,9 @@ def settle_as_of(streams: Collection[Stream], participants: Participants, plan: 
             break
         is_short_gap = day - previous >= short_gap and later <= most_after_short_gap
         if day - previous > _LONG_GAP_DAYS or is_short_gap:
-            if _someone_joined(streams, participants, previous, as_of):
+            if are_real(previous, as_of):
                 break
             as_of = previous
-    if as_of < days[0]:
-        for stream in streams:
-            _set_aside_after(stream, as_of)
     return as_of
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from lightgbm import LGBMClassifier
 from sklearn.ensemble import RandomForestClassifier
@@ -14,19 +14,18 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from mhrisk.model.manifest import Manifest
 from mhrisk.settings import ModelSettings
 from mhrisk.signals.change import CHANGE
 from mhrisk.signals.moments import EVOLUTION
-from training.baseline import baseline_scores, fit_baseline
+from training.baseline import demographics_scorer
 from training.compare.estimators import Scorer, fit_estimator
 from training.compare.rule import RULE
 from training.ensemble.fitting import fit_ensemble
 from training.evaluation.scored import score_instances
 from training.instances import Instances
-from training.summaries import describe_inputs
 from training.task import Task
 
+Given = TypeVar("Given")
 ENSEMBLE = "ensemble"
 SMALL_RANDOM_TREES: dict[str, Any] = {
     "num_leaves": 4,
@@ -37,11 +36,12 @@ SMALL_RANDOM_TREES: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Generic[Given]):
     description: str
-    fit: Callable[[Task, Instances, int], Scorer]
+    fit: Callable[[Given, Instances, int], Scorer]
     needs: str | None = None  # a module of the `compare` extra
     by_default: bool = True
+    uses_one_core: bool = False  # so its folds are fitted side by side
 
 
 def _ensemble(task: Task, instances: Instances, seed: int) -> Scorer:
@@ -66,11 +66,7 @@ def _without(families: set[str], task: Task, instances: Instances, seed: int) ->
 
 
 def _demographics(task: Task, instances: Instances, _: int) -> Scorer:
-    inputs, summaries = describe_inputs(task.features, instances)
-    manifest = Manifest(plan=task.plan, inputs=inputs, features=inputs, summaries=summaries)
-    return partial(
-        baseline_scores, manifest.model_copy(update={"demographics_only": fit_baseline(manifest, instances)})
-    )
+    return demographics_scorer(task.plan, task.features, instances)
 
 
 def _lightgbm(seed: int) -> Any:
@@ -102,7 +98,7 @@ _LIGHTGBM_GRID: dict[str, list[Any]] = {
     "colsample_bytree": [0.5],
     "max_bin": [63],
 }
-_ALWAYS = {
+_ALWAYS: dict[str, Candidate[Task]] = {
     ENSEMBLE: Candidate("What `mhrisk train` fits, with the study's own settings", _ensemble),
     "small_random_trees": Candidate("Ten undersampled LightGBMs: 4 leaves, extra-trees, untuned", _small_random_trees),
     "lightgbm": Candidate("One LightGBM, without undersampling", tuned(_lightgbm, _LIGHTGBM_GRID, takes_missing=True)),
@@ -143,7 +139,7 @@ _ALWAYS = {
 }
 
 
-def candidates_for(task: Task, *, has_rule: bool) -> dict[str, Candidate]:
+def candidates_for(task: Task, *, has_rule: bool) -> dict[str, Candidate[Task]]:
     candidates = dict(_ALWAYS)
     for imputation, words in (("mean", "the mean"), ("knn", "their nearest neighbours'")):
         description = f"The ensemble, with missing numbers filled by {words}"

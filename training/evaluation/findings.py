@@ -1,7 +1,7 @@
 """Gathers every figure of an evaluation. `metrics.json` is this, and `report.html` shows it."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 from mhrisk.arrays import date_of
 from mhrisk.model.ensemble import Model
@@ -18,6 +18,11 @@ from training.labels.verdict import GroundTruth
 
 _UNSEEN_FIRST = ("new", "held_out", "claims", "seen")
 _LIBRARIES = ("mhrisk", "lightgbm", "hyperopt", "scikit-learn", "numba", "polars")
+
+
+def versions_of(*libraries: str) -> dict[str, str]:
+    """Of those that are installed."""
+    return {name: found.version for name in libraries for found in distributions(name=name)}
 
 
 def gather(model: Model, study: Study, truth: GroundTruth, tests: Mapping[str, tuple[Scored, str]]) -> Figures:
@@ -62,5 +67,5 @@ def gather(model: Model, study: Study, truth: GroundTruth, tests: Mapping[str, t
                 if row["participants"] >= SMALLEST_GROUP
             ],
         },
-        "versions": {name: version(name) for name in _LIBRARIES},
+        "versions": versions_of(*_LIBRARIES),
     }

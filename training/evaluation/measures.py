@@ -8,6 +8,7 @@ from mhrisk.pages import Figures
 from training.ensemble.calibration import intercept_for, log_odds, logistic_slope
 from training.evaluation.auc import auc, auc_measure, interval, resampled
 from training.evaluation.scored import Scored
+from training.instances import Instances
 
 TOP_SHARES = (0.05, 0.1, 0.2, 0.3, 0.5)
 _CURVE_POINTS = np.linspace(0, 1, 51)
@@ -34,6 +35,20 @@ def confusion(label: Floats, flagged: Flags) -> dict[str, int]:
     return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
 
 
+def discrimination(instances: Instances, score: Floats) -> Figures:
+    """What needs no threshold. The set must hold both classes."""
+    label = instances.label
+    return {
+        "participants": len(instances.people),
+        "instances": len(instances),
+        "cases": int(label.sum()),
+        "auc": auc(label, score),
+        "auc_ci": interval(resampled([auc_measure(label, score, instances.group)], len(instances.people))[0]),
+        "average_precision": float(average_precision_score(label, score)),
+        **curves(label, score),
+    }
+
+
 def measure(scored: Scored) -> Figures:
     """The set must hold both classes."""
     instances, label = scored.instances, scored.label
@@ -43,17 +58,12 @@ def measure(scored: Scored) -> Figures:
     matrix, cases, flagged = confusion(label, scored.flagged), float(label.mean()), float(scored.flagged.mean())
     at_random = flagged * cases, flagged * (1 - cases), (1 - flagged) * cases, (1 - flagged) * (1 - cases)
     return {
-        "participants": len(instances.people),
-        "instances": len(instances),
-        "cases": int(label.sum()),
+        **discrimination(instances, scored.risk_score),
         "case_participants": instances.people_in_class(1),
         "control_participants": instances.people_in_class(0),
-        "auc": model_auc,
-        "auc_ci": interval(model_aucs),
         **threshold_measures(**matrix),
         "confusion": matrix,
         "flagged_share": flagged,
-        "average_precision": float(average_precision_score(label, scored.risk_score)),
         "chance": {"auc": 0.5, **threshold_measures(*at_random)},
         "demographics_only": {
             "auc": baseline_auc,
@@ -64,7 +74,6 @@ def measure(scored: Scored) -> Figures:
         "calibration": calibration(label, scored.probability),
         "top_shares": top_shares(label, scored.risk_score),
         "decision_curve": decision_curve(label, scored.probability),
-        **curves(label, scored.risk_score),
     }
 
 

@@ -1,11 +1,24 @@
 """The evaluation in plain words: how good, for whom, what the signals add, and what to distrust."""
 
+from dataclasses import dataclass
+
 from mhrisk.model.manifest import SIMULATED_WARNING
 from mhrisk.pages import Figures
 
 NO_BETTER_THAN_CHANCE = "The model is no better than chance on unseen people (the AUC's interval includes 0.5)."
 _FEWEST_TO_JUDGE = 10
 _GRADES = ((0.9, "very well"), (0.8, "well"), (0.7, "moderately well"), (0.6, "weakly"), (0.0, "barely"))
+
+
+@dataclass(frozen=True)
+class Words:
+    inputs: str
+    tested: str
+    untested: str
+
+
+SIGNALS = Words("passive signals", "active participants", "people who have gone silent")
+CLAIMS = Words("claims", "people", "those with too short a history")
 
 
 def main_set(findings: Figures) -> Figures:
@@ -25,15 +38,20 @@ def _span(interval: list[float] | None, sign: str = "") -> str:
     return f"95% interval {interval[0]:{sign}.3f} to {interval[1]:{sign}.3f}" if interval else "no interval"
 
 
-def verdict(findings: Figures, doubts: list[str]) -> Figures:
+def verdict(findings: Figures, doubts: list[str], words: Words = SIGNALS) -> Figures:
     """`doubts` are those that the caller found."""
     figures = main_set(findings)
     simulated = SIMULATED_WARNING if findings["simulated"] else None
-    found = [simulated, None if beats_chance(figures) else NO_BETTER_THAN_CHANCE, *doubts, *_doubts(findings, figures)]
+    found = [
+        simulated,
+        None if beats_chance(figures) else NO_BETTER_THAN_CHANCE,
+        *doubts,
+        *_doubts(findings, figures, words.inputs),
+    ]
     return {
         "how_good": _how_good(figures),
-        "for_whom": _for_whom(figures),
-        "signals_add": _signals_add(figures, findings["data"]["attributes"]),
+        "for_whom": _for_whom(figures, words),
+        "signals_add": _signals_add(figures, findings["data"]["attributes"], words.inputs),
         "distrust": [doubt for doubt in found if doubt],
     }
 
@@ -61,10 +79,10 @@ def _shown_groups(figures: Figures) -> dict[str, Figures]:
     }
 
 
-def _for_whom(figures: Figures) -> str:
+def _for_whom(figures: Figures, said: Words) -> str:
     words = (
-        f"Measured on {figures['participants']:,} active participants, {figures['case_participants']:,} of them cases. "
-        "It says nothing of people who have gone silent."
+        f"Measured on {figures['participants']:,} {said.tested}, {figures['case_participants']:,} of them cases. "
+        f"It says nothing of {said.untested}."
     )
     groups = _shown_groups(figures)
     if len(groups) < 2:
@@ -73,12 +91,12 @@ def _for_whom(figures: Figures) -> str:
     return f"{words} The AUC runs from {groups[worst]['auc']:.2f} ({worst}) to {groups[best]['auc']:.2f} ({best})."
 
 
-def _signals_add(figures: Figures, attributes: list[str]) -> str:
+def _signals_add(figures: Figures, attributes: list[str], inputs: str) -> str:
     if not attributes:
-        return "The model has no demographics, so all that it knows comes from the passive signals."
+        return f"The model has no demographics, so all that it knows comes from the {inputs}."
     alone = figures["demographics_only"]
     low, high = alone["gain_ci"] or (0, 0)
-    reading = "The passive signals add to that" if low > 0 else "The passive signals add nothing that can be shown"
+    reading = f"The {inputs} add to that" if low > 0 else f"The {inputs} add nothing that can be shown"
     reading = "The full model is worse than that" if high < 0 else reading
     return (
         f"Demographics alone ({', '.join(attributes)}) give an AUC of {alone['auc']:.3f}. "
@@ -86,14 +104,12 @@ def _signals_add(figures: Figures, attributes: list[str]) -> str:
     )
 
 
-def _doubts(findings: Figures, figures: Figures) -> list[str]:
+def _doubts(findings: Figures, figures: Figures, inputs: str) -> list[str]:
     doubts, calibration, groups = [], figures["calibration"], _shown_groups(figures)
     if _smaller_class(figures) < 50:
         doubts.append("The test has fewer than 50 people in a class, so every figure is rough.")
     if figures["auc"] > 0.95:
-        doubts.append(
-            "An AUC this high is unheard of for passive signals. Look for an input that gives the label away."
-        )
+        doubts.append(f"An AUC this high is unheard of for {inputs}. Look for an input that gives the label away.")
     if not 0.8 <= calibration["slope"] <= 1.25 or abs(calibration["intercept"]) > 0.3:
         doubts.append(
             f"The probabilities are off (slope {calibration['slope']:.2f}, intercept {calibration['intercept']:+.2f}; "

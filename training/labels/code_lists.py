@@ -16,6 +16,7 @@ from mhrisk.codes import (
     claimed_code,
     letters_and_digits,
     listed_code,
+    longest_names_in,
     most_specific_first,
     words_of,
     written_code,
@@ -96,6 +97,12 @@ class CodeLists:
         system = canonical_system(system)
         return self._match_medicine(code) if system == "drug" else self._match_code(system, code)
 
+    def patterns(self) -> list[str]:
+        """The clear evidence, as a `CodeSet` takes it."""
+        listed = {f"drug:{' '.join(sorted(name))}": medicine.evidence for name, medicine in self._medicines.items()}
+        listed |= {f"{system}:{key}": said for system, codes in self._codes.items() for key, said in codes.items()}
+        return [pattern if evidence == "case" else f"-{pattern}" for pattern, evidence in listed.items()]
+
     def covers(self, system: str) -> bool:
         """Whether any list speaks of this system."""
         system = canonical_system(system)
@@ -103,8 +110,8 @@ class CodeLists:
 
     def _match_medicine(self, text: str) -> Match | None:
         words = words_of(text)
-        found = {name for word in words for name in self._names_by_word.get(word, ()) if name <= words}
-        longest = [self._medicines[name] for name in found if not any(name < other for other in found)]
+        near = (name for word in words for name in self._names_by_word.get(word, ()))
+        longest = [self._medicines[name] for name in longest_names_in(words, near)]
         for evidence in ("case", "unclear"):
             if generics := [medicine.generic for medicine in longest if medicine.evidence == evidence]:
                 return Match(evidence, min(generics), "medicine")

@@ -46,6 +46,11 @@ class Coverage:
     def overlaps(self, person: Integers, first: Integers, last: Integers) -> Flags:
         return self._end_of_span_started_by(person, last) >= person_day_key(person, first)
 
+    def unbroken_until(self, person: Integers, day: Integers) -> Integers:
+        """The last date of the span that holds this one; an earlier date where none does."""
+        days_left = self._end_of_span_started_by(person, day) - person_day_key(person, day)
+        return np.asarray(day + np.maximum(days_left, -1))
+
     def spans(self, person: Integers, first: Integers, last: Integers) -> Flags:
         return self._end_of_span_started_by(person, first) >= person_day_key(person, last)
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 import polars as pl
 
 from mhrisk.arrays import Flags, date_of
-from mhrisk.codes import canonical_system, codes_in
+from mhrisk.codes import canonical_system, codes_in, is_drug_name
 from mhrisk.errors import InputError
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import TableReader
@@ -76,7 +76,7 @@ class _Finder:
 
     def _look_up_once(self, system: str, code: str) -> tuple[str, Match | None]:
         """The system that the code is really in, and what it says."""
-        if system in ("drug", "rxnorm", "ndc") and any(map(str.isalpha, code)):
+        if is_drug_name(system, code):
             return "drug", self._lists.match("drug", code)
         if system != "drug":
             return system, self._match_any(system, code)

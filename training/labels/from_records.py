@@ -17,12 +17,16 @@ from training.labels.verdict import GroundTruth, Verdicts
 _MOST_NAMES_SHOWN = 10
 
 
-def truth_from_records(study: Study) -> GroundTruth | None:
-    settings, participants = study.settings.labels, study.participants
+def lists_of(study: Study) -> CodeLists:
+    settings = study.settings.labels
     medicines, codes = (
         [study.folder / name for name in names] for names in (settings.medicine_lists, settings.code_lists)
     )
-    lists = CodeLists.load(medicines, codes, built_in=settings.built_in_lists)
+    return CodeLists.load(medicines, codes, built_in=settings.built_in_lists)
+
+
+def truth_from_records(study: Study) -> GroundTruth | None:
+    settings, participants, lists = study.settings.labels, study.participants, lists_of(study)
     tables, problems = dict[str, Evidence](), []
     for name in ("prescriptions", "claims"):
         try:

@@ -1,6 +1,7 @@
 """The report's charts. All but the beeswarm are drawn from the figures in `metrics.json`."""
 
 import warnings
+from itertools import cycle
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,28 +10,33 @@ from matplotlib.ticker import MaxNLocator
 
 from mhrisk.pages import Figures
 from training.evaluation.importance import Explained
+from training.report.attention import draw_attention
 from training.report.drawing import COLOURS, GREY, chart_style, data_uri, panels, shortened
 
 _SIGNALS_SHOWN = 15
 
 
-def draw_charts(findings: Figures, explained: Explained) -> dict[str, str]:
-    sets, importance = findings["test_sets"], findings["importance"]
+def draw_charts(findings: Figures, explained: Explained | None) -> dict[str, str]:
+    sets = findings["test_sets"]
     with chart_style():
-        figures = {
-            "discrimination": _discrimination(sets),
-            "calibration": _calibration(sets),
-            "importance": _importance(importance),
-            "beeswarm": _beeswarm(explained),
-            "dependence": _dependence(importance["dependence"]),
-            "tuning": _tuning(findings["tuning"]) if findings["tuning"] else None,
-        }
+        figures: dict[str, Figure | None] = {"discrimination": _discrimination(sets), "calibration": _calibration(sets)}
+        if explained:
+            figures |= {
+                "importance": _importance(findings["importance"]),
+                "beeswarm": _beeswarm(explained),
+                "dependence": _dependence(findings["importance"]["dependence"]),
+                "tuning": _tuning(findings["tuning"]) if findings["tuning"] else None,
+            }
+        if sequence := findings.get("sequence"):
+            gaps = {f"{gap['gap_days']} days": gap for gap in sequence["gaps"] if "auc" in gap}
+            figures["gaps"] = _discrimination(gaps) if gaps else None
+            figures["attention"] = draw_attention(sequence["attention"]) if sequence["attention"]["codes"] else None
         return {name: data_uri(figure) for name, figure in figures.items() if figure}
 
 
 def _discrimination(sets: Figures) -> Figure:
     figure, (roc, precision) = panels(1, 2, 3.6)
-    for colour, (name, figures) in zip(COLOURS, sets.items(), strict=False):
+    for colour, (name, figures) in zip(cycle(COLOURS), sets.items()):
         roc.plot(*figures["roc"].values(), color=colour, label=f"{name} (AUC {figures['auc']:.3f})")
         precision.plot(*figures["precision_recall"].values(), color=colour, label=name)
         precision.axhline(figures["cases"] / figures["instances"], color=colour, linestyle=":", linewidth=1)

@@ -1,11 +1,15 @@
-"""Fills the report's template."""
+"""The two files of an evaluation."""
 
-from mhrisk.pages import Figures, render_page
+from mhrisk.pages import Figures, as_json, render_page
 from training.evaluation.importance import Explained
 from training.evaluation.subgroups import SMALLEST_GROUP
 from training.report.charts import draw_charts
 
+REPORTS = ("metrics.json", "report.html")
 
-def render_report(findings: Figures, explained: Explained) -> str:
-    charts = draw_charts(findings, explained)
-    return render_page("report.html", __package__, **findings, charts=charts, smallest_group=SMALLEST_GROUP)
+
+def reports_of(findings: Figures, explained: Explained | None = None) -> dict[str, str]:
+    """Only an ensemble is `explained`."""
+    context = {"sequence": None, **findings, "charts": draw_charts(findings, explained)}
+    page = render_page("report.html", __package__, **context, smallest_group=SMALLEST_GROUP)
+    return dict(zip(REPORTS, (as_json(findings), page), strict=True))

@@ -19,7 +19,7 @@ from mhrisk.errors import InputError
 from mhrisk.pages import Figures
 from mhrisk.progress import SILENT, Progress
 from training.choosing import keeping_only
-from training.folds import fold_of_row
+from training.folds import repeated_folds
 from training.segments.assigner import best_of_grid, fit_assigner
 from training.segments.clusters import SEARCH_ROWS, sample_rows
 from training.segments.fitting import Grouping, agreement, repeatable
@@ -59,10 +59,7 @@ def compare_assigners(
     if unknown := [name for name in names if name not in _CANDIDATES]:
         raise InputError(f"--only {unknown[0]}: expected some of {', '.join(_CANDIDATES)}")
     instances, folds = population.instances, population.settings.evaluation.folds
-    random, results = np.random.default_rng([seed, 2]), defaultdict[tuple[str, str], list[Figures]](list)
-    tests = [
-        fold == at for _ in range(repeats) for fold in [fold_of_row(instances, folds, random)] for at in range(folds)
-    ]
+    tests, results = repeated_folds(instances, folds, repeats, seed), defaultdict[tuple[str, str], list[Figures]](list)
     with repeatable(), progress.stage("Comparing", len(tests)) as advance:
         whole = Grouping.fit(population, instances, seed)
         subset, k = _subset(population, whole), len(whole.centres)

@@ -23,7 +23,7 @@ def draw_prescriptions(rng: np.random.Generator, cohort: Cohort) -> pl.DataFrame
         (cohort.is_case & ~is_unmedicated, vocabulary.MENTAL_HEALTH_DRUGS),
         (rng.random(cohort.size) < np.where(cohort.is_case, 0.15, 0.05), vocabulary.AMBIGUOUS_DRUGS),
     ]
-    return _distinct_in_order([_draw_fills(rng, cohort, takers, drugs) for takers, drugs in takers_and_drugs])
+    return distinct_in_order([_draw_fills(rng, cohort, takers, drugs) for takers, drugs in takers_and_drugs])
 
 
 def draw_claims(rng: np.random.Generator, cohort: Cohort, prescriptions: pl.DataFrame) -> pl.DataFrame:
@@ -44,7 +44,7 @@ def draw_claims(rng: np.random.Generator, cohort: Cohort, prescriptions: pl.Data
     fills = prescriptions.join(claimants, on="participant_id", how="semi").select(
         "participant_id", date="filled_on", system=pl.lit("drug"), code="drug"
     )
-    return _distinct_in_order([*coded, fills])
+    return distinct_in_order([*coded, fills])
 
 
 def _draw_fills(rng: np.random.Generator, cohort: Cohort, takers: Flags, drugs: Mapping[str, float]) -> pl.DataFrame:
@@ -73,7 +73,7 @@ def _draw_codes(
     )
 
 
-def _distinct_in_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
+def distinct_in_order(parts: list[pl.DataFrame]) -> pl.DataFrame:
     # Sorting on every column leaves no tie for threads to break differently from run to run.
     records = pl.concat(parts).unique()
     return records.sort(records.columns)

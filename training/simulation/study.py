@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from numbers import Integral
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from mhrisk.errors import InputError
 from training.simulation.care import draw_claims, draw_prescriptions
 from training.simulation.cohort import draw_cohort
 from training.simulation.habits import draw_habits
+from training.simulation.histories import SETTINGS, Clue, draw_histories
 from training.simulation.streams import draw_coaching, draw_events, draw_glucose
 from training.simulation.writer import FILE_FORMATS, FileFormat, TableWriter
 
@@ -30,10 +32,12 @@ def simulate_study(
     *,
     months: int = 26,
     file_format: FileFormat = "csv",
+    claims: Clue | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> None:
     """Writes a study of `months` calendar months that ends on 2020-02-28, into a new or empty `folder`.
 
+    With `claims`, it is a study of claims histories alone, in which that tells the cases apart.
     `on_progress` is called after each chunk with the number of people just finished.
     """
     _check_whole_number("participants", participants, 1, MAX_PARTICIPANTS)
@@ -41,13 +45,15 @@ def simulate_study(
     _check_whole_number("seed", seed, 0, 2**64 - 1)
     if file_format not in FILE_FORMATS:
         raise InputError(f"file_format is {file_format!r}; expected {' or '.join(FILE_FORMATS)}")
+    if claims not in (None, *get_args(Clue)):
+        raise InputError(f"claims is {claims!r}; expected {' or '.join(get_args(Clue))}")
 
     # No file counts as our own to replace: a real study has the very same file names.
     with atomic_folder(folder) as draft, closing(TableWriter(draft, file_format)) as writer:
-        (draft / "study.toml").write_bytes(b"simulated = true\n")
+        (draft / "study.toml").write_bytes(b"simulated = true\n" + (SETTINGS if claims else b""))
         for first in range(0, participants, _PEOPLE_PER_CHUNK):
             serials = range(first + 1, min(first + _PEOPLE_PER_CHUNK, participants) + 1)
-            for name, rows in _draw_tables(np.random.default_rng([seed, first]), serials, months):
+            for name, rows in _draw_tables(np.random.default_rng([seed, first]), serials, months, claims):
                 writer.append(name, rows)
             if on_progress is not None:
                 on_progress(len(serials))
@@ -58,8 +64,13 @@ def _check_whole_number(name: str, value: object, lowest: int, highest: int) -> 
         raise InputError(f"{name} is {value!r}; expected a whole number from {lowest:,} to {highest:,}")
 
 
-def _draw_tables(rng: np.random.Generator, serials: range, months: int) -> Iterator[tuple[str, pl.DataFrame]]:
+def _draw_tables(
+    rng: np.random.Generator, serials: range, months: int, clue: Clue | None
+) -> Iterator[tuple[str, pl.DataFrame]]:
     cohort = draw_cohort(rng, serials, months)
+    if clue:
+        yield from (("participants", cohort.participants), ("claims", draw_histories(rng, cohort, clue)))
+        return
     habits = draw_habits(rng, cohort)
     prescriptions = draw_prescriptions(rng, cohort)
     yield "participants", cohort.participants

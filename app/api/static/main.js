@@ -26,6 +26,9 @@ async function describeModel(signal) {
   byId("model").textContent = [...facts, `${model.window_days}-day windows`].join(" \u00b7 ");
   byId("warnings").replaceChildren(...model.warnings.map((warning) => element("li", {}, warning)));
   useWordsOf(model);
+  if (model.kind === "sequence") {
+    throw new Error("This model reads claims, not windows. Post them to /predict/records; the API docs show how.");
+  }
   return model;
 }
 

@@ -1,0 +1,62 @@
+"""The list of a sequence model: everyone's risk from their claims, and beside it each record's attention weight."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from mhrisk.arrays import Flags, Integers
+from mhrisk.model.sequence_model import Attended, SequenceModel
+from mhrisk.outreach.output import describe_list
+from mhrisk.outreach.window_rows import with_provenance
+from mhrisk.progress import Progress
+from mhrisk.sequence.frames import attention_table, score_table
+from mhrisk.sequence.table import read_claims
+from mhrisk.sequence.timelines import Timelines
+from mhrisk.study.survey import Study
+from mhrisk.windows import ELIGIBLE
+from mhrisk.writing import write_table
+
+_PEOPLE_AT_ONCE = 10_000
+
+
+def write_claims_list(
+    model: SequenceModel,
+    study: Study,
+    left_out: Flags,
+    out: Path,
+    *,
+    top: int | None,
+    with_weights: bool,
+    progress: Progress,
+) -> list[str]:
+    """Returns lines for the user."""
+    with progress.stage("Reading the claims"):
+        claims, as_of = read_claims(study)
+    people, timelines, beside = (
+        study.participants,
+        Timelines(claims, model.rules),
+        out.with_stem(f"{out.stem}-attention"),
+    )
+    study.check_not_read(out, beside)
+
+    def scored(stage: str, everyone: Integers) -> Iterator[tuple[pl.Series, Attended]]:
+        with progress.stage(stage, len(everyone)) as advance:
+            for some in np.array_split(everyone, len(everyone) // _PEOPLE_AT_ONCE + 1):
+                inputs = model.inputs_of(timelines, some, np.full(len(some), as_of), people.left[some])
+                yield people.ids.gather(some), model.run(*inputs)
+                advance(len(some))
+
+    table = pl.concat(score_table(model, *part) for part in scored("Scoring", np.flatnonzero(~left_out)))
+    table = table.sort("risk_score", "participant_id", descending=[True, False], nulls_last=True)
+    unknown, records = table["unknown_codes"].sum(), table["records"].sum()
+    table = with_provenance(table if top is None else table.filter(status=ELIGIBLE).head(top), model.manifest, as_of)
+    lines = [describe_list(table, out), f"{unknown:,} of {records:,} records have a code that the model does not know"]
+    if with_weights:
+        # Run again in the list's order, since holding every weight would take more memory than the claims do.
+        listed = people.find(table.filter(status=ELIGIBLE)["participant_id"])
+        rows = write_table(beside, (attention_table(model, *part) for part in scored("Weighing records", listed)))
+        lines.append(f"Wrote the attention weights of {rows:,} records to {beside}")
+    write_table(out, [table], sheet="Outreach")
+    return lines

@@ -1,0 +1,1 @@
+"""From claims to the histories that the sequence model reads."""

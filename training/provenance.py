@@ -1,0 +1,33 @@
+"""What a model remembers of how it was made."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mhrisk.model.folder import sealed
+from mhrisk.model.manifest import SIMULATED_WARNING, Manifest, checksum
+from mhrisk.pages import Figures
+from mhrisk.plan import FeaturePlan
+from mhrisk.study.survey import Study
+from training.evaluation.verdict import NO_BETTER_THAN_CHANCE, beats_chance, main_set
+
+
+def cohort_fingerprint(study: Study, plan: FeaturePlan) -> str:
+    """Tells whether two studies hold the same people, and nothing about any one of them."""
+    people = study.participants
+    attributes = [people.attributes[name].tolist() for name in plan.attributes if name not in plan.audit_only]
+    return checksum(repr([people.ids.to_list(), people.enrolled.tolist(), attributes]).encode())[:16]
+
+
+def seal(
+    manifest: Manifest, files: Mapping[str, bytes], study: Study, remembered: Any, seed: int, findings: Figures
+) -> Manifest:
+    """`remembered` picks the settings to keep."""
+    simulated = study.settings.simulated
+    warnings = [SIMULATED_WARNING] * simulated + [NO_BETTER_THAN_CHANCE] * (not beats_chance(main_set(findings)))
+    provenance = {
+        "simulated": simulated,
+        "warnings": warnings,
+        "settings": study.settings.model_dump(mode="json", include=remembered) | {"seed": seed},
+        "cohort_fingerprint": cohort_fingerprint(study, manifest.plan),
+    }
+    return sealed(manifest.model_copy(update=provenance), files)

@@ -1,0 +1,85 @@
+"""`mhrisk compare` for the sequence model: at each gap, every candidate is fitted anew on the same folds."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from mhrisk.arrays import Floats, ranges
+from mhrisk.errors import InputError
+from mhrisk.pages import Figures
+from mhrisk.plan import FeaturePlan
+from mhrisk.progress import SILENT, Progress
+from mhrisk.signals.catalogue import features_of
+from training.compare.candidates import Candidate
+from training.compare.comparison import choose, compared_on
+from training.compare.estimators import Scorer
+from training.ensemble.fitting import fit_ensemble
+from training.evaluation.scored import score_instances
+from training.instances import FEWEST_PEOPLE_IN_A_CLASS, Instances
+from training.sequence.design import Design
+from training.sequence.embeddings import people_with_each_token
+from training.sequence.fitting import attend, fit_network, split_off
+from training.sequence.index_dates import matched
+from training.sequence.population import Population
+from training.task import Task
+
+_MOST_CODES_COUNTED = 1000
+
+
+def _network(population: Population, instances: Instances, seed: int, *, attends: bool, time: bool) -> Scorer:
+    settings = population.study.settings.sequence.model_copy(update={"time": time})
+    train, held_out = split_off(Design(population, instances, instances[np.arange(0)]), seed)
+    model = fit_network(train, held_out, settings, seed, attends=attends).model
+    return lambda test: np.concatenate([part.risk_score for part in attend(model, population, test)])
+
+
+def _code_counts(population: Population, instances: Instances, seed: int) -> Scorer:
+    timelines, claims = population.timelines, population.timelines.claims
+    counted = np.argsort(-people_with_each_token(timelines, instances.windows), kind="stable")[:_MOST_CODES_COUNTED]
+    names = [*(f"code_{token}" for token in counted), "other_codes"]
+    column_of_token = np.full(len(claims.tokens), len(counted))
+    column_of_token[counted] = np.arange(len(counted))
+
+    def with_counts(some: Instances) -> Instances:
+        first, stop = timelines.seen(some.windows.person, some.windows.end)
+        rows, counts = np.arange(len(some)), np.zeros((len(names), len(some)))
+        np.add.at(counts, (column_of_token[claims.token[ranges(first, stop - first)]], rows.repeat(stop - first)), 1)
+        columns: dict[str, Floats] = dict(zip(names, counts, strict=True)) | {"records": counts.sum(axis=0)}
+        return Instances(columns, rows, some.windows, some.outcome)
+
+    attributes = dict.fromkeys([*names, "records"], "number")
+    plan = FeaturePlan(days=1, inactivity_days=1, anchor="calendar", attributes=attributes, streams={})
+    task = Task(plan, features_of(plan), population.study.settings.model)
+    model = fit_ensemble(task, with_counts(instances), seed).model
+    return lambda test: score_instances(model, with_counts(test)).risk_score
+
+
+_CANDIDATES: dict[str, Candidate[Population]] = {
+    name: Candidate(description, partial(_network, attends=attends, time=time), uses_one_core=True)
+    for name, description, attends, time in (
+        ("sequence", "Self-attention, with time", True, True),
+        ("without_time", "The paper's model", True, False),
+        ("plain_lstm", "No attention and no time", False, False),
+    )
+} | {"code_counts": Candidate("The LightGBM ensemble on each code's count", _code_counts)}
+
+
+def compare_sequences(
+    population: Population, names: Sequence[str] | None, repeats: int, seed: int, progress: Progress = SILENT
+) -> Figures:
+    settings, own_gap = population.study.settings, population.question.gap_days
+    (candidates, _), by_gap, too_few = choose(_CANDIDATES, names), {}, []
+    for gap in dict.fromkeys([own_gap, *sorted(settings.sequence.gaps)]):
+        instances = matched(population, gap, seed)
+        if instances.smallest_class >= FEWEST_PEOPLE_IN_A_CLASS:
+            progress.say(f"A gap of {gap} days")
+            found = compared_on(population, instances, candidates, settings.evaluation.folds, repeats, seed, progress)
+            by_gap[gap] = {"gap_days": gap, **found}
+        elif gap == own_gap:
+            raise InputError("too few people to compare on; `mhrisk check` shows who was left out")
+        else:
+            too_few.append(gap)
+    gaps = [by_gap[gap] for gap in sorted(by_gap)]
+    others = {"gaps": gaps, "gaps_with_too_few": too_few, "skipped": [], "ablation": None}
+    return {"simulated": settings.simulated, **by_gap[own_gap], **others}

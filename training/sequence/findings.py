@@ -1,0 +1,152 @@
+"""The figures of a sequence model's `metrics.json`, in the shape of an ensemble's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from mhrisk.arrays import Integers, date_of
+from mhrisk.model.manifest import Manifest
+from mhrisk.model.sequence_model import SequenceModel
+from mhrisk.pages import Figures
+from mhrisk.reading.report import summarise_tables
+from mhrisk.signals.catalogue import features_of
+from training.baseline import demographics_scorer
+from training.evaluation.auc import auc
+from training.evaluation.findings import versions_of
+from training.evaluation.measures import discrimination, measure
+from training.evaluation.scored import Scored
+from training.evaluation.subgroups import by_subgroup, demographics
+from training.folds import fold_of_row
+from training.instances import FEWEST_PEOPLE_IN_A_CLASS, Instances
+from training.sequence.attention_map import attention_map, attention_sums
+from training.sequence.design import Design
+from training.sequence.fitting import attend
+from training.sequence.index_dates import matched
+from training.sequence.population import Population
+
+# Models, each with the people that it is tested on.
+Testers = Sequence[tuple[SequenceModel, Integers]]
+
+_ANY_DATE = "Dates chosen without regard to the outcome, as in use. Take precision and calibration from here."
+_MATCHED = (
+    "The paper's design: each case just before the gap, and controls on the same dates. "
+    "Cases are over-represented, so its precision flatters and its probabilities look too low."
+)
+_GIVES_AWAY = 0.6
+
+
+@dataclass(frozen=True)
+class _Tested:
+    columns: Sequence[np.ndarray]  # the score, the probability and the flag
+    unknown_share: float
+    attention: list[pl.DataFrame]
+
+
+def _test(testers: Testers, population: Population, instances: Instances, *, with_attention: bool = False) -> _Tested:
+    columns, attention, unknown, records = np.zeros((3, len(instances))), [], 0, 0
+    for model, people in testers:
+        rows = np.flatnonzero(np.isin(instances.windows.person, people))
+        for part in attend(model, population, instances[rows]):
+            own, rows = np.split(rows, [len(part.status)])
+            columns[:, own] = part.risk_score, part.probability, part.flagged
+            unknown += sum(history.unknown for history in part.histories)
+            records += sum(len(history.codes) for history in part.histories)
+            if with_attention:
+                attention.append(attention_sums(part, instances.label[own], population.question.history_days))
+    return _Tested([columns[0], columns[1], columns[2] == 1], unknown / records, attention)
+
+
+def _figures(population: Population, instances: Instances, tested: _Tested, method: str) -> Figures:
+    """The model stores no demographics, so their baseline is cross-validated on the set itself."""
+    plan, baseline = population.study.plan, np.zeros(len(instances))
+    fold = fold_of_row(instances, 5, np.random.default_rng(0))
+    for index in np.unique(fold) if instances.smallest_class > 1 else ():
+        scorer = demographics_scorer(plan, features_of(plan), instances[fold != index])
+        baseline[fold == index] = scorer(instances[fold == index])
+    score, probability, flagged = tested.columns
+    scored = Scored(instances, score, probability, flagged, baseline, np.empty((len(instances), 0)))
+    return {"method": method, "unseen": True, **measure(scored), "subgroups": by_subgroup(scored, plan)}
+
+
+def _by_gap(testers: Testers, design: Design, own: _Tested, seed: int) -> list[Figures]:
+    population, figures = design.population, []
+    everyone = np.concatenate([people for _, people in testers])
+    for gap in sorted({population.question.gap_days, *population.study.settings.sequence.gaps}):
+        is_own = gap == population.question.gap_days
+        instances = design.matched if is_own else matched(population, gap, seed).of(everyone)
+        figures.append({"gap_days": gap})
+        if instances.smallest_class >= FEWEST_PEOPLE_IN_A_CLASS:
+            tested = own if is_own else _test(testers, population, instances)
+            figures[-1] |= discrimination(instances, tested.columns[0])
+    return figures
+
+
+def _give_aways(design: Design) -> dict[str, float]:
+    """The AUC of what should say nothing, and of the number of records, which may."""
+    population, windows = design.population, design.matched.windows
+    first, stop = population.timelines.seen(windows.person, windows.end)
+    alone = {
+        "date": windows.end,
+        "days_observed": population.days_observed(windows.person, windows.end),
+        "records": stop - first,
+    }
+    return {name: auc(design.matched.label, values.astype(np.float64)) for name, values in alone.items()}
+
+
+def gather(manifest: Manifest, testers: Testers, design: Design, how: str, seed: int) -> Figures:
+    population, question, study = design.population, design.population.question, design.population.study
+    own, blind = (
+        _test(testers, population, design.matched, with_attention=True),
+        _test(testers, population, design.blind),
+    )
+    return {
+        "model_version": manifest.model_version,
+        "simulated": manifest.simulated or study.settings.simulated,
+        "threshold": manifest.threshold,
+        "test_sets": {
+            "any_date": _figures(population, design.blind, blind, f"{_ANY_DATE} {how}"),
+            "held_out": _figures(population, design.matched, own, f"{_MATCHED} {how}"),
+        },
+        "splits": {
+            "any_date": demographics(design.blind, study.plan),
+            "held_out": demographics(design.matched, study.plan),
+        },
+        "funnel": design.funnel(),
+        "sequence": {
+            "question": question.model_dump(exclude={"outcome"}),
+            "vocabulary": len(manifest.sequence.vocabulary) if manifest.sequence else 0,
+            "unknown_share": blind.unknown_share,
+            "gaps": _by_gap(testers, design, own, seed),
+            "auc_of_each_alone": _give_aways(design),
+            "attention": attention_map(own.attention, question.history_days),
+        },
+        "data": {
+            "as_of": date_of(population.as_of).isoformat(),
+            "attributes": list(study.plan.attributes),
+            "implausible": study.participants.implausible(study.plan.plausible),
+            "tables": summarise_tables(study.reports),
+        },
+        "labels": {
+            "definition": f"The first claim of: {question.outcome_name}.",
+            "timing": "new",
+            "gap_days": question.gap_days,
+            "horizon_days": question.horizon_days,
+            "evidence": [],
+        },
+        "versions": versions_of("mhrisk", "torch", "gensim", "onnxruntime"),
+    }
+
+
+def doubts_of(findings: Figures) -> list[str]:
+    own, doubts = findings["sequence"], []
+    for name in ("date", "days_observed"):
+        if max(alone := own["auc_of_each_alone"][name], 1 - alone) > _GIVES_AWAY:
+            doubts.append(
+                f"Controls could not be matched well: the {name.replace('_', ' ')} alone tells them from cases "
+                f"(AUC {max(alone, 1 - alone):.2f}), so held_out may flatter."
+            )
+    if own["unknown_share"] > 0.2:
+        doubts.append(f"{own['unknown_share']:.0%} of the records have a code that the model does not know.")
+    return [*doubts, "A claim shows what was billed. Someone who does not seek care leaves no trace, and scores lower."]

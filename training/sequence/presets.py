@@ -1,0 +1,43 @@
+"""Ready-made outcomes and cohorts. The lists are model-labelled, and need a clinical coder's review before use."""
+
+
+def _codes(system: str, codes: str) -> list[str]:
+    return [f"{system}:{code}" for code in codes.split()]
+
+
+def _cpt_range(first: int, last: int) -> list[str]:
+    return [f"cpt:{code}" for code in range(first, last + 1)]
+
+
+# Each also has the codes that say it happened before, so that a known case is not taken for a new one.
+PRESETS = {
+    "amputation": [
+        *_codes("cpt", "27290 27295 2759* 2788* 28800 28805 28810 28820 28825"),  # of the leg, foot or toe
+        *_codes("cpt", "11042 11043 11044 11045 11046 11047 97597 97598"),  # debridement
+        *_codes("icd9pcs", "84.1* 86.22"),
+        *_codes("icd10pcs", "0Y6* 0JBQ0ZZ 0JBR0ZZ"),
+        *_codes("icd9", "V49.7*"),
+        *_codes("icd10", "Z89.4* Z89.5* Z89.6*"),
+    ],
+    "revascularisation": [
+        *_cpt_range(33510, 33523),  # coronary bypass
+        *_cpt_range(33533, 33536),
+        *_cpt_range(92920, 92945),  # coronary angioplasty and stents
+        *_cpt_range(37220, 37235),  # the same in the leg, up to 2025
+        *_cpt_range(37254, 37299),  # and since
+        *_codes("cpt", "92980 92982 35556 35566 35571 35583 35585 35587 35656 35666 35671"),
+        *_codes("icd9pcs", "00.66 36.06 36.07 36.1* 39.25 39.29 39.50"),
+        *_codes("icd10pcs", "0210* 0211* 0212* 0213* 0270* 0271* 0272* 0273*"),
+        *_codes("icd10pcs", "041K* 041L* 041M* 041N* 047K* 047L* 047M* 047N*"),
+        *_codes("icd9", "V45.81 V45.82"),
+        *_codes("icd10", "Z95.1 Z95.5 Z95.820 Z98.61 Z98.62"),
+    ],
+    "dialysis": [
+        *_codes("cpt", "90935 90937 90945 90947 90960 90961 90962 90966 90970 90999 G0257"),
+        *_codes("icd9pcs", "39.95 54.98"),
+        *_codes("icd10pcs", "5A1D* 3E1M39Z"),
+        *_codes("icd9", "V45.11 V56.0 V56.8"),
+        *_codes("icd10", "Z99.2 Z49.3*"),
+    ],
+    "hba1c": [*_codes("cpt", "83036 83037"), "loinc:4548-4", "tuss:40302733"],
+}

@@ -1,0 +1,67 @@
+"""`mhrisk train` and `mhrisk evaluate` for the sequence model."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mhrisk.atomic import write_folder
+from mhrisk.model.folder import write_model_folder
+from mhrisk.model.sequence_model import SequenceModel
+from mhrisk.pages import Figures
+from mhrisk.parallel import in_threads
+from mhrisk.progress import SILENT, Progress
+from training.evaluate import overlap_doubt
+from training.evaluation.verdict import CLAIMS, verdict
+from training.provenance import seal
+from training.report.page import reports_of
+from training.sequence.design import Design
+from training.sequence.findings import doubts_of, gather
+from training.sequence.fitting import Fitted, fit_sequence
+from training.sequence.population import Population
+
+_REMEMBERED = {
+    "model": {"kind", "threshold", "target_sensitivity", "share_flagged"},
+    "outcome": True,
+    "cohort": True,
+    "sequence": True,
+    "evaluation": {"folds"},
+}
+
+
+def train_sequence(population: Population, out: Path, seed: int = 0, progress: Progress = SILENT) -> Figures:
+    """Writes the model folder, and returns what is in its `metrics.json`."""
+    design, study = Design.of(population, seed), population.study
+    design.check_enough()
+    folds = design.folds(study.settings.evaluation.folds, np.random.default_rng([seed, 2]))
+    everyone = np.concatenate(folds)
+    parts = [design, *(design.of_people(np.setdiff1d(everyone, people)) for people in folds)]
+    with progress.stage("Fitting and cross-validating", len(parts)) as advance:
+
+        def fit(place: int) -> Fitted:
+            fitted = fit_sequence(parts[place], seed + place)
+            advance(1)
+            return fitted
+
+        shipped, *tested = in_threads(fit, range(len(parts)))
+    with progress.stage("Writing the report"):
+        how = f"{len(folds)} folds by participant, with embeddings, stopping and calibration repeated in each."
+        testers = [(fitted.model, people) for fitted, people in zip(tested, folds, strict=True)]
+        findings = gather(shipped.model.manifest, testers, design, how, seed)
+        findings["sequence"]["losses"] = shipped.losses
+        manifest = seal(shipped.model.manifest, shipped.model.files, study, _REMEMBERED, seed, findings)
+        findings |= {"model_version": manifest.model_version, "verdict": verdict(findings, doubts_of(findings), CLAIMS)}
+        write_model_folder(out, manifest, shipped.model.files, reports_of(findings))
+    return findings
+
+
+def evaluate_sequence(model: SequenceModel, population: Population, out: Path, progress: Progress = SILENT) -> Figures:
+    design, everyone = Design.of(population, 0), np.arange(population.timelines.claims.people)
+    design.check_enough(1)
+    is_same, doubt = overlap_doubt(model.manifest, population.study)
+    with progress.stage("Writing the report"):
+        findings = gather(model.manifest, [(model, everyone)], design, doubt, 0)
+        for figures in findings["test_sets"].values():
+            figures["unseen"] = not is_same
+        findings["verdict"] = verdict(findings, [doubt, *doubts_of(findings)], CLAIMS)
+        write_folder(out, reports_of(findings))
+    return findings
