@@ -5,7 +5,7 @@ COPY . .
 # Only training, reports and file formats use what is uninstalled. Without LightGBM the image needs no libgomp.
 # The bytecode is compiled here because the running image cannot write it.
 RUN python -m venv /opt/mhrisk \
-    && /opt/mhrisk/bin/pip install --no-cache-dir --no-compile -c constraints.txt . \
+    && /opt/mhrisk/bin/pip install --no-cache-dir --no-compile -c constraints.txt '.[sequence-serving]' \
     && /opt/mhrisk/bin/pip uninstall --yes contourpy fastexcel fonttools hyperopt kiwisolver lightgbm matplotlib \
         networkx pandas pillow pip pyarrow scikit-learn scipy setuptools shap xlsxwriter \
     && /opt/mhrisk/bin/python -m compileall -q -j 0 /opt/mhrisk/lib

@@ -20,6 +20,7 @@ PARTS = (
     "scaling",
     "segmenting",
     "distributing",
+    "sequences",
 )
 
 

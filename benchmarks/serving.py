@@ -1,17 +1,10 @@
-"""The service under wrk on loopback: the server on one core, and the load on another."""
+"""The service on loopback, beside the one that would be written first."""
 
 import json
-import os
-import shutil
-import socket
-import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import httpx
@@ -19,66 +12,12 @@ import polars as pl
 
 from app.api.holder import warms_up
 from app.api.served import Served
-from benchmarks.harness import COMMAND, ROOT, Row, duration, finish, median_seconds, on_core
+from benchmarks.harness import COMMAND, Row, duration, median_seconds
+from benchmarks.load import load, server, write_bodies
 from benchmarks.reference import Bench
 from mhrisk.model.ensemble import Model
 
-_SECONDS = 6
 _PEER = "plain FastAPI"
-
-
-@dataclass(frozen=True)
-class Load:
-    seconds_each: float
-    median: float
-    p99: float
-
-
-@contextmanager
-def _server(command: Sequence[str], model: Path) -> Iterator[tuple[str, float]]:
-    """Its address, and how long it took to be ready."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    started, url, environment = (
-        time.perf_counter(),
-        f"http://127.0.0.1:{port}",
-        os.environ | {"MHRISK_MODEL": str(model)},
-    )
-    with on_core(0), (model.parent / "server.log").open("wb") as log:
-        process = subprocess.Popen([*command, "--port", str(port)], cwd=ROOT, env=environment, stdout=log, stderr=log)
-    try:
-        with httpx.Client(trust_env=False) as client:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    client.get(f"{url}/readyz")
-                    break
-                time.sleep(0.02)
-        yield url, time.perf_counter() - started
-    finally:
-        process.terminate()
-        process.wait()
-
-
-def _load(url: str, bodies: Path, connections: int) -> Load:
-    options = [
-        "-t1",
-        f"-c{connections}",
-        f"-d{_SECONDS}s",
-        "--timeout",
-        "30s",
-        "-s",
-        Path(__file__).with_name("load.lua"),
-    ]
-    with on_core(-1):
-        rate, median, p99, errors = map(float, finish(["wrk", *options, url, "--", bodies]).output.split()[-4:])
-    if errors:
-        raise RuntimeError(f"{errors:.0f} requests to {url} failed")
-    return Load(1 / rate, median, p99)
-
-
-def _write(path: Path, bodies: list[dict[str, Any]]) -> Path:
-    path.write_text("".join(json.dumps(body, default=str) + "\n" for body in bodies))
-    return path
 
 
 def _record_bodies(bench: Bench, model: Model) -> list[dict[str, Any]]:
@@ -115,22 +54,20 @@ def _batch_seconds(url: str, windows: list[dict[str, Any]]) -> float:
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    if not shutil.which("wrk"):
-        raise SystemExit("the serving benchmark needs wrk")
     model, folder = bench.model(), bench.model_folder(31)
     windows = [{"features": row} for row in bench.unseen.select(model.encoder.names)[:2000].to_dicts()]
-    single = _write(bench.folder / "windows.jsonl", [{"windows": [window]} for window in windows])
-    records = _write(bench.folder / "records.jsonl", _record_bodies(bench, model))
+    single = write_bodies(bench.folder / "windows.jsonl", [{"windows": [window]} for window in windows])
+    records = write_bodies(bench.folder / "records.jsonl", _record_bodies(bench, model))
     plain = [sys.executable, "-m", "uvicorn", "--factory", "benchmarks.peers.plain_service:create_app"]
-    with _server(plain, folder) as (url, peer_start):
-        peer_alone, peer_crowd = (_load(f"{url}/predict", single, connections) for connections in (1, 64))
+    with server(plain, folder) as (url, peer_start):
+        peer_alone, peer_crowd = (load(f"{url}/predict", single, connections) for connections in (1, 64))
         time.sleep(2)  # it is still answering the last of those
         peer_batch = _batch_seconds(url, windows[:100])
     warms_up(Served(model))  # compiling is paid once on a machine, and is not what a start costs
-    with _server([*COMMAND, "serve"], folder) as (url, start):
-        alone, crowd = (_load(f"{url}/predict", single, connections) for connections in (1, 64))
-        from_records, batch = _load(f"{url}/predict/records", records, 1), _batch_seconds(url, windows)
-    rates = [f"{1 / load.seconds_each:,.0f} requests/s" for load in (alone, crowd)]
+    with server([*COMMAND, "serve"], folder) as (url, start):
+        alone, crowd = (load(f"{url}/predict", single, connections) for connections in (1, 64))
+        from_records, batch = load(f"{url}/predict/records", records, 1), _batch_seconds(url, windows)
+    rates = [f"{1 / each.seconds_each:,.0f} requests/s" for each in (alone, crowd)]
     yield Row(
         "`POST /predict`, one window, one connection", alone.seconds_each, _PEER, peer_alone.seconds_each, 14, rates[0]
     )

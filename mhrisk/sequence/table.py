@@ -35,7 +35,9 @@ def read_claims(study: Study) -> tuple[Claims, int]:
 
     def are_real(after: int, until: int) -> bool:
         people = np.unique(claims.person[(claims.day > after) & (claims.day <= until)])
-        return len(people) >= FEWEST_PEOPLE and not after <= day_number(date.today()) < until
+        is_widespread = len(people) >= FEWEST_PEOPLE and not after <= day_number(date.today()) < until
+        enrolled = study.participants.enrolled[people]
+        return is_widespread or bool(((enrolled > after) & (enrolled <= until)).any())
 
     fixed = study.settings.windows.as_of
     as_of = day_number(fixed) if fixed else newest_day(on_day, NEVER, are_real)

@@ -21,31 +21,44 @@ def matched(population: Population, gap: int, seed: int) -> Instances:
     cases = np.flatnonzero(outcome != NEVER)
     cases = cases[population.can_ask(cases, outcome[cases] - gap - 1)]
     ends = outcome[cases] - gap - 1
-    observed = population.days_observed(cases, ends)
-    free = np.flatnonzero((outcome == NEVER) & (population.first_claim != NEVER))
-    people, dates = [cases], [ends]
-    # One control for every case, then another, so that dates which are easy to match do not get them all.
+    controls, dates = _controls(population, cases, ends, gap, random, on_same_date=True)
+    if len(controls) < len(cases) / 2:
+        # Where each person's dates were shifted to hide them, no one shares a date, and a date says nothing.
+        by_length = _controls(population, cases, ends, gap, random, on_same_date=False)
+        controls, dates = by_length if len(by_length[0]) > 2 * len(controls) else (controls, dates)
+    person = np.concatenate([cases, controls])
+    return population.instances(person, np.concatenate([ends, dates]), outcome[person] != NEVER)
+
+
+def _controls(
+    population: Population,
+    cases: Integers,
+    ends: Integers,
+    gap: int,
+    random: np.random.Generator,
+    *,
+    on_same_date: bool,
+) -> tuple[Integers, Integers]:
+    """One for every case, then another, so that cases who are easy to match do not get them all."""
+    first, observed = population.first_claim, population.days_observed(cases, ends)
+    free = np.flatnonzero((population.outcome_day == NEVER) & (first != NEVER))
+    people, dates = [cases[:0]], [ends[:0]]
     for _ in range(_MOST_CONTROLS_FOR_A_CASE):
         wanting = np.arange(len(cases))
         for _ in range(_TRIES):
-            pairs = min(len(wanting), len(free))
-            tried, drawn = (
-                random.choice(len(wanting), pairs, replace=False),
-                random.choice(len(free), pairs, replace=False),
-            )
-            person, case = free[drawn], wanting[tried]
-            fits = np.abs(population.days_observed(person, ends[case]) - observed[case]) <= _DAYS_OBSERVED_APART
-            fits &= population.can_ask(person, ends[case])
-            fits &= population.followed_until(person, ends[case]) > ends[case] + gap
-            people.append(person[fits])
-            dates.append(ends[case][fits])
-            wanting, free = np.delete(wanting, tried[fits]), np.delete(free, drawn[fits])
-            if not pairs:
+            if not (pairs := min(len(wanting), len(free))):
                 break
+            tried, drawn = (random.choice(len(among), pairs, replace=False) for among in (wanting, free))
+            person, case = free[drawn], wanting[tried]
+            end = ends[case] if on_same_date else first[person] + ends[case] - first[cases[case]]
+            fits = np.abs(population.days_observed(person, end) - observed[case]) <= _DAYS_OBSERVED_APART
+            fits &= population.can_ask(person, end) & (population.followed_until(person, end) > end + gap)
+            people.append(person[fits])
+            dates.append(end[fits])
+            wanting, free = np.delete(wanting, tried[fits]), np.delete(free, drawn[fits])
         if len(wanting) > len(cases) / 2:
             break
-    person = np.concatenate(people)
-    return population.instances(person, np.concatenate(dates), outcome[person] != NEVER)
+    return np.concatenate(people), np.concatenate(dates)
 
 
 def outcome_blind(population: Population, seed: int) -> Instances:

@@ -38,8 +38,9 @@ def draw_histories(rng: np.random.Generator, cohort: Cohort, clue: Clue) -> pl.D
         alarm = 0.15 + 0.65 * alarm * np.exp(-np.maximum(outcome[person] - day, 0) / 365)
         diagnosed = happens(rng, alarm / 4)
         parts.append(_rows(cohort, person[diagnosed], day[diagnosed], _KIDNEY_DISEASE))
-    test_first, is_quick = happens(rng, alarm) & (clue != "timing"), happens(rng, alarm) & (clue != "order")
-    apart = np.where(is_quick, rng.integers(1, 5, len(day)), rng.integers(8, 15, len(day)))
+    # Where only order counts, every episode is quick: one cut in two by an index date would show in the counts.
+    test_first, is_quick = happens(rng, alarm) & (clue != "timing"), happens(rng, alarm) | (clue == "order")
+    apart = np.where(is_quick, rng.integers(1, 3, len(day)), rng.integers(8, 15, len(day)))
     parts += [
         _rows(cohort, person, day + apart * test_first, _VISIT),
         _rows(cohort, person, day + apart * ~test_first, _TEST),
