@@ -39,3 +39,9 @@ def ranges(starts: Integers, counts: Integers) -> Integers:
     offsets = np.cumsum(counts) - counts
     joined: Integers = np.arange(counts.sum()) + np.repeat(starts - offsets, counts)
     return joined
+
+
+def sorted_once(keys: Integers) -> Integers:
+    """`np.unique`, which hashes, and is many times slower on millions of distinct keys."""
+    keys = np.sort(keys)
+    return np.compress(np.append(True, keys[1:] != keys[:-1])[: len(keys)], keys)

@@ -1,6 +1,7 @@
 """Claims as *tokens*, `system:code` in one spelling, and the sets of them that settings name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from mhrisk.codes import (
     Words,
@@ -16,9 +17,11 @@ from mhrisk.codes import (
 )
 
 _CPT_WIDTH = 5
+TOKENS_REMEMBERED = 200_000
 
 
-def tokens_of(system: str, cell: str) -> list[str]:
+@lru_cache(TOKENS_REMEMBERED)
+def tokens_of(system: str, cell: str) -> Sequence[str]:
     """`system` is canonical. A cell may hold several codes."""
     if is_drug_name(system, cell):
         return [f"drug:{' '.join(word_list(cell))}"]
@@ -28,6 +31,7 @@ def tokens_of(system: str, cell: str) -> list[str]:
     return [f"{system}:{code.zfill(_CPT_WIDTH) if system == 'cpt' and code.isdigit() else code}" for code in bare]
 
 
+@lru_cache(TOKENS_REMEMBERED)
 def as_written(token: str) -> str:
     system, _, code = token.partition(":")
     return f"{system}:{written_code(system, code)}"

@@ -8,9 +8,11 @@ from datetime import UTC, date, datetime, timedelta
 import polars as pl
 import pytest
 import xlsxwriter
+from hypothesis import settings
 from polars.testing import assert_frame_equal
 
 from mhrisk.reading import delimited
+from mhrisk.reading.rows import Rows
 from mhrisk.study import store
 from tests.support import features_of, refused, run, write_study
 
@@ -369,3 +371,17 @@ def test_a_bad_optional_cell_keeps_the_participant(tmp_path):
     """
     features = features_of(study_with(tmp_path, text(), participants=participants))
     assert features.select("status", "age", "smoking").rows() == [("eligible", 57, "1"), ("eligible", 64, "1")]
+
+
+@given(
+    st.lists(
+        st.from_regex(r"[012][089][0-9]{2}-[01][0-3]-[0-3][019]([T ][012][034]:[056]0(:[056]0)?)?", fullmatch=True),
+        min_size=1,
+        max_size=2,
+    )
+)
+@settings(max_examples=300)
+def test_posted_iso_timestamps_are_read_as_a_files_are(texts):
+    posted, in_a_file = (Rows.in_memory("", {"at": cells}).timestamps("at") for cells in (texts, pl.Series(texts)))
+    assert posted.written.tolist() == in_a_file.written.tolist()
+    assert posted.timed[posted.present].tolist() == in_a_file.timed[posted.present].tolist()

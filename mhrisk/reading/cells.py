@@ -4,6 +4,7 @@ A rule is a plain function of one cell's text. A file's column has few distinct 
 each; a request's short list is not worth a data frame.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -40,9 +41,11 @@ def cell_text(cell: object) -> str:
 def distinct(cells: Cells) -> tuple[list[str], Integers]:
     """The distinct cells as trimmed text, and each row's index among them."""
     if not isinstance(cells, pl.Series):
-        places: dict[str, int] = {}
-        rows = [places.setdefault(cell_text(cell), len(places)) for cell in cells]
-        return list(places), np.array(rows, dtype=np.intp)
+        # Anything but text is made text first, since True and 1 are one key.
+        texts = cells if set(map(type, cells)) == {str} else list(map(cell_text, cells))
+        places = dict(zip(dict.fromkeys(texts), itertools.count()))
+        trimmed = list(map(cell_text, places)) if texts is cells else list(places)
+        return trimmed, np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
     if cells.dtype.is_nested() or cells.dtype == pl.Null:
         return distinct(cells.to_list())
     if isinstance(cells.dtype, pl.Categorical | pl.Enum | pl.Binary):

@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
 from mhrisk.arrays import DAY, NEVER, Flags, Floats, Integers
 from mhrisk.errors import InputError
 from mhrisk.names import folded
-from mhrisk.reading.cells import Cells, apply_rule, distinct
+from mhrisk.reading.cells import Cells, distinct
 from mhrisk.reading.dates import BLANK, INVALID, DateStyle
 from mhrisk.reading.numbers import read_number_or_truth, read_numbers
 from mhrisk.reading.report import TableReport
@@ -69,16 +68,14 @@ class Rows:
         """Applies the rule to each cell's text, after the user's own recoding."""
         if name not in self.cells:
             return np.full(len(self), rule(""), dtype=dtype)
-        if not (recode := self._recode(name)):
-            return apply_rule(self.cells[name], rule, dtype)
-        return apply_rule(self.cells[name], lambda text: rule(recode.get(folded(text), text)), dtype)
+        texts, rows = self.texts(name)
+        return np.array([rule(text) for text in texts], dtype=dtype)[rows]
 
-    def strings(self, name: str, rule: Callable[[str], str]) -> pl.Series:
-        """Like `apply`, for text that goes into a data frame."""
+    def texts(self, name: str) -> tuple[list[str], Integers]:
+        """The column's few spellings, after the user's recoding, and each row's index among them."""
         texts, rows = distinct(self.cells[name]) if name in self.cells else ([""], np.zeros(len(self), dtype=np.intp))
         recode = self._recode(name)
-        recoded = [recode.get(folded(text), text) for text in texts] if recode else texts
-        return pl.Series(name, list(map(rule, recoded)), pl.String).gather(rows)
+        return [recode.get(folded(text), text) for text in texts] if recode else texts, rows
 
     def text(self, name: str) -> NDArray[np.object_]:
         return self.apply(name, str, object)

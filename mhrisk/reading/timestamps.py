@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -15,6 +16,8 @@ from mhrisk.reading.dates import BLANK, INVALID, NO_OFFSET, SPLIT, DateStyle, re
 
 _SPLIT = re.compile(SPLIT, re.DOTALL)
 _ISO_FORMATS = {10: "%Y-%m-%d", 16: "%Y-%m-%d{}%H:%M", 19: "%Y-%m-%d{}%H:%M:%S"}
+_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?"
+_ISO_LINES = re.compile(rf"{_ISO}(?:\n{_ISO})*+", re.ASCII)
 _EARLIEST, _LATEST = day_number(date(1850, 1, 1)) * DAY, (day_number(date.max) + 1) * DAY - 1
 
 
@@ -34,7 +37,7 @@ class Timestamps:
 
 def read_timestamps(cells: Cells, style: DateStyle) -> Timestamps:
     if not isinstance(cells, pl.Series):
-        stamps = _any_spelling(cells, style)
+        stamps = (style.reads_iso and _all_iso(cells)) or _any_spelling(cells, style)
     elif cells.dtype == pl.Date or cells.dtype == pl.Datetime:
         stamps = _typed(cells)
     elif cells.dtype == pl.String and style.reads_iso:
@@ -55,6 +58,16 @@ def _typed(cells: pl.Series) -> Timestamps:
         written = _microseconds(cells.dt.replace_time_zone(None))
         return Timestamps(written, written - _microseconds(cells), timed)
     return Timestamps(_microseconds(cells), np.full(len(cells), NO_OFFSET), timed)
+
+
+def _all_iso(cells: Sequence[Any]) -> Timestamps | None:
+    """NumPy reads a short list of plain ISO many times faster than the general rules, which take any other list."""
+    with suppress(TypeError, ValueError):
+        if _ISO_LINES.fullmatch("\n".join(cells)):
+            written = np.array(cells, dtype="datetime64[us]").view(np.int64)
+            is_timed = np.fromiter(map(len, cells), np.int64, len(cells)) > 10
+            return Timestamps(written, np.full(len(cells), NO_OFFSET), is_timed)
+    return None
 
 
 def _mostly_iso(cells: pl.Series, style: DateStyle) -> Timestamps:

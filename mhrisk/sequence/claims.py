@@ -1,15 +1,18 @@
 """Everyone's claims as tokens, in the one order that the model sees."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import NEVER, Flags, Integers, person_day_key, ranges
+from mhrisk.arrays import NEVER, Flags, Integers, person_day_key, ranges, sorted_once
 from mhrisk.code_sets import tokens_of
-from mhrisk.reading.cells import distinct, is_blank
-from mhrisk.study.claim_rows import UNDATED, not_reversed
+from mhrisk.reading.cells import is_blank
+from mhrisk.study.claim_rows import UNDATED, ClaimRows, not_reversed
+
+_COLUMNS = "person", "day", "code"
 
 
 @dataclass(frozen=True)
@@ -41,43 +44,32 @@ class Claims:
         return np.asarray(self.day != UNDATED)
 
 
-class ClaimsBuilder:
-    """Takes what `claim_rows` gives, a batch at a time."""
+def gather_claims(batches: Iterable[ClaimRows], people: int) -> Claims:
+    numbers: dict[str, int] = {}
+    parts = [_as_tokens(batch, numbers) for batch in batches]
+    tokens = sorted(numbers)
+    rank = np.argsort([numbers[token] for token in tokens]).astype(np.int32)
+    if not tokens:
+        return Claims(people, rank, rank, rank, [])
+    if any(part.is_reversal.any() for part in parts):
+        standing = not_reversed(pl.concat(part.frame(code=part.code) for part in parts), "code")
+        person, day, token = (standing[name].to_numpy() for name in _COLUMNS)
+    else:
+        person, day, token = (np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS)
+    del parts
+    # One number to sort by. The dates are numbered first, so that it cannot overflow.
+    days = sorted_once(day).astype(np.int32)
+    keys = sorted_once((person.astype(np.int64) * len(days) + np.searchsorted(days, day)) * len(tokens) + rank[token])
+    visit, token = keys // len(tokens), (keys % len(tokens)).astype(np.int32)
+    return Claims(people, (visit // max(len(days), 1)).astype(np.int32), days[visit % max(len(days), 1)], token, tokens)
 
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
-        self._known: dict[str, list[int]] = {}
-        self._parts: list[pl.DataFrame] = []
 
-    def add(self, rows: pl.DataFrame) -> None:
-        written, place = distinct(rows["system"] + ":" + rows["code"])
-        numbers = list(map(self._numbers_of, written))
-        sizes = np.array(list(map(len, numbers)), dtype=np.int64)
-        flat = np.array([number for some in numbers for number in some], dtype=np.int32)
-        rows = rows.drop("system", "code")
-        if (sizes != 1).any():
-            rows, place = (
-                rows[np.repeat(np.arange(len(rows)), sizes[place])],
-                ranges((sizes.cumsum() - sizes)[place], sizes[place]),
-            )
-        self._parts.append(rows.hstack([pl.Series("token", flat[place])]))
-
-    def _numbers_of(self, written: str) -> list[int]:
-        if written not in self._known:
-            system, _, cell = written.partition(":")
-            tokens = [] if is_blank(cell) else tokens_of(system, cell)
-            self._known[written] = [self._numbers.setdefault(token, len(self._numbers)) for token in tokens]
-        return self._known[written]
-
-    def build(self, people: int) -> Claims:
-        tokens = sorted(self._numbers)
-        rank = np.argsort([self._numbers[token] for token in tokens]).astype(np.int32)
-        if not tokens:
-            return Claims(people, rank, rank, rank, [])
-        rows = not_reversed(pl.concat(self._parts), "token")
-        person, day, token = rows["person"].to_numpy(), rows["day"].to_numpy(), rank[rows["token"].to_numpy()]
-        # One number to sort by: each person's dates are numbered first, so that it cannot overflow.
-        keys, visit = np.unique(person_day_key(person, day + NEVER), return_inverse=True)
-        visit, token = np.divmod(np.unique(visit * len(tokens) + token), len(tokens))
-        person, day = np.divmod(keys[visit], 1 << 32)
-        return Claims(people, person.astype(np.int32), (day - NEVER).astype(np.int32), token.astype(np.int32), tokens)
+def _as_tokens(rows: ClaimRows, numbers: dict[str, int]) -> ClaimRows:
+    """A row for each token, whose `code` is its place in `numbers`."""
+    found = [() if is_blank(cell) else tokens_of(system, cell) for system, cell in rows.codes]
+    flat = np.array([numbers.setdefault(token, len(numbers)) for tokens in found for token in tokens], dtype=np.int32)
+    sizes, place = np.array(list(map(len, found)), dtype=np.int64), rows.code
+    if (sizes != 1).any():
+        rows = rows.take(np.arange(len(place)).repeat(sizes[place]))
+        place = ranges((sizes.cumsum() - sizes)[place], sizes[place])
+    return replace(rows, codes=[], code=flat[place], day=rows.day.astype(np.int32))

@@ -14,7 +14,7 @@ from mhrisk.frames import as_dates, as_series
 from mhrisk.model.sequence_model import Attended, SequenceModel
 from mhrisk.reading.cells import distinct
 from mhrisk.reading.rows import Rows
-from mhrisk.sequence.claims import ClaimsBuilder
+from mhrisk.sequence.claims import gather_claims
 from mhrisk.sequence.timelines import Timelines
 from mhrisk.study.claim_rows import CLAIM_COLUMNS, claim_rows
 from mhrisk.windows import STATUSES
@@ -76,11 +76,12 @@ def in_pandas(table: Table, model: SequenceModel, frame: "pd.DataFrame", window_
     cells = {
         each.name: frame[each.name].astype(object).where(frame[each.name].notna(), None).tolist() for each in columns
     }
-    rows, builder = Rows.in_memory("claims", cells), ClaimsBuilder()
-    ids, person = rows.identifiers()
-    builder.add(claim_rows(rows, "claims", lambda _: person))
+    rows = Rows.in_memory("claims", cells)
+    written, place = rows.identifiers()
+    ids, person = np.unique(written, return_inverse=True)
+    claims = gather_claims([claim_rows(rows, "claims", lambda _: person[place])], len(ids))
     for _, lines, reason in rows.report.faults():
         raise InputError(f"row {lines[0]} of the frame: {reason}")
-    everyone, timelines = np.arange(len(ids)), Timelines(builder.build(len(ids)), model.rules)
+    everyone, timelines = np.arange(len(ids)), Timelines(claims, model.rules)
     found = model.run(*model.inputs_of(timelines, everyone, np.full(len(ids), end), np.full(len(ids), NEVER)))
-    return table(model, pl.Series("participant_id", ids, pl.String), found).to_pandas()
+    return table(model, pl.Series("participant_id", ids.tolist(), pl.String), found).to_pandas()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mhrisk.arrays import Integers
 from mhrisk.model.sequence_model import SequenceModel
 from mhrisk.posted_records import Person, PostedRows, days_of
-from mhrisk.sequence.claims import ClaimsBuilder
+from mhrisk.sequence.claims import gather_claims
 from mhrisk.sequence.timelines import Timelines
 from mhrisk.study.claim_rows import CLAIM_COLUMNS, claim_rows
 
@@ -16,9 +16,8 @@ CLAIM_KEYS = [column.name for column in CLAIM_COLUMNS["claims"][1:]]
 
 
 def histories_from_records(model: SequenceModel, people: Sequence[Person]) -> tuple[NDArray[np.object_], Integers]:
-    posted, builder = PostedRows("claims", people, CLAIM_KEYS, {"date"}), ClaimsBuilder()
+    posted = PostedRows("claims", people, CLAIM_KEYS, {"date"})
     rows = claim_rows(posted.rows, "claims", lambda _: posted.person)
     posted.refuse_faults()
-    builder.add(rows)
-    timelines = Timelines(builder.build(len(people)), model.rules)
+    timelines = Timelines(gather_claims([rows], len(people)), model.rules)
     return model.inputs_of(timelines, np.arange(len(people)), days_of(people, "window_end"), days_of(people, "left_on"))

@@ -10,7 +10,7 @@ from mhrisk.errors import InputError
 from mhrisk.model.prototypes import FEWEST_PEOPLE
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import TableReader
-from mhrisk.sequence.claims import Claims, ClaimsBuilder
+from mhrisk.sequence.claims import Claims, gather_claims
 from mhrisk.study.as_of import newest_day
 from mhrisk.study.claim_rows import CLAIM_COLUMNS, claim_rows
 from mhrisk.study.matching import IdMatcher
@@ -23,13 +23,13 @@ def read_claims(study: Study) -> tuple[Claims, int]:
     settings = study.settings.table("claims")
     if not (paths := find_table(study.folder, "claims", settings.file)):
         raise InputError(f"the sequence model reads a claims table, which {study.folder} lacks")
-    reader, builder = TableReader("claims", paths, CLAIM_COLUMNS["claims"], settings), ClaimsBuilder()
+    reader = TableReader("claims", paths, CLAIM_COLUMNS["claims"], settings)
     report, matcher = reader.report, IdMatcher(study.participants, reader.report)
     study.reports.append(report)
-    for rows in reader.batches():
-        builder.add(claim_rows(rows, "claims", matcher.match))
+    claims = gather_claims(
+        (claim_rows(rows, "claims", matcher.match) for rows in reader.batches()), len(study.participants)
+    )
     matcher.finish()
-    claims = builder.build(len(study.participants))
     if not (on_day := Counter(count_days(claims.day[claims.is_dated]))):
         raise InputError("claims has no usable row")
 

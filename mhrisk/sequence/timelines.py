@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mhrisk.arrays import Flags, Integers, person_day_key
-from mhrisk.code_sets import CodeSet
+from mhrisk.code_sets import TOKENS_REMEMBERED, CodeSet
 from mhrisk.model.manifest_parts import Question
 from mhrisk.sequence.claims import Claims
 from mhrisk.windows import HAD_OUTCOME, NOT_IN_COHORT, SHORT_HISTORY, STATUSES
 
 UNKNOWN = 0
-_TOKENS_REMEMBERED = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +34,7 @@ class Rules:
     def __init__(self, question: Question) -> None:
         self.question = question
         self.is_outcome, self.qualifies = (
-            lru_cache(_TOKENS_REMEMBERED)(CodeSet(patterns).__contains__)
+            lru_cache(TOKENS_REMEMBERED)(CodeSet(patterns).__contains__)
             for patterns in (question.outcome, question.cohort)
         )
 

@@ -1,11 +1,13 @@
 """What the rows of `prescriptions` and `claims` mean. Labels and the sequence model both read them through here."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import NEVER, Flags, Integers
+from mhrisk.arrays import NEVER, Flags, Integers, sorted_once
 from mhrisk.codes import canonical_system
 from mhrisk.names import header_key
 from mhrisk.reading.cells import is_blank
@@ -27,31 +29,46 @@ _REVERSED = ("reversed", "reversal", "void", "voided", "cancelled", "canceled", 
 _UNPAID = ("denied", "rejected")
 
 
-def claim_rows(rows: Rows, table: str, match: Callable[[Rows], Integers]) -> pl.DataFrame:
-    """`person`, `day`, `system`, `code`, `claim`, and `net`, which is -1 for a reversal.
+@dataclass(frozen=True)
+class ClaimRows:
+    """A row with no real date is set aside, but is still here, as UNDATED: its person cannot pass for a control."""
 
-    A row with no real date is set aside, but is still given, as UNDATED: its person cannot pass for a control.
-    """
-    _, date, code, *_ = (column.name for column in CLAIM_COLUMNS[table])
+    codes: list[tuple[str, str]]  # each distinct system, in one spelling, and code as written
+    code: Integers  # of each row, into `codes`
+    person: Integers
+    day: Integers
+    is_reversal: Flags
+    claim_id: pl.Series | None
+
+    def take(self, rows: Integers) -> "ClaimRows":
+        columns = self.code[rows], self.person[rows], self.day[rows], self.is_reversal[rows]
+        return ClaimRows(self.codes, *columns, None if self.claim_id is None else self.claim_id.gather(rows))
+
+    def frame(self, **more: Any) -> pl.DataFrame:
+        """As `not_reversed` takes it."""
+        rows = pl.DataFrame({"person": self.person, "day": self.day, "is_reversal": self.is_reversal, **more})
+        return rows.with_columns(claim_id=pl.lit("") if self.claim_id is None else self.claim_id)
+
+
+def claim_rows(rows: Rows, table: str, match: Callable[[Rows], Integers]) -> ClaimRows:
+    _, date, name, *_ = (column.name for column in CLAIM_COLUMNS[table])
+    (codes, code), (systems, system) = rows.texts(name), rows.texts("system")
     default_system = "drug" if table == "prescriptions" else ""
-    codes = rows.strings(code, str)
-    rows.reject((codes == "").to_numpy(), f"{code} is empty")
-    systems = rows.strings("system", lambda text: default_system if is_blank(text) else canonical_system(text))
-    rows.reject((systems == "").to_numpy(), "system is empty")
-    person = match(rows)
+    systems = [default_system if is_blank(text) else canonical_system(text) for text in systems]
+    rows.reject(np.array([not text for text in codes], dtype=bool)[code], f"{name} is empty")
+    rows.reject(np.array([not text for text in systems], dtype=bool)[system], "system is empty")
+    person = match(rows).astype(np.int32)
     rows.skip(rows.apply("status", lambda text: header_key(text) in _UNPAID, bool), "denied or rejected")
-    matched, day, is_reversal = rows.usable.copy(), rows.dates(date), _is_reversal(rows)
-    columns = {
-        "person": person.astype(np.int32),
-        "day": np.where(rows.usable, day, UNDATED),
-        "system": systems,
-        "code": codes,
-        "claim": rows.strings("claim_id", lambda text: "" if is_blank(text) else text),
-        "net": np.where(is_reversal, -1, 1).astype(np.int8),
-    }
+    matched, day, is_reversal = np.flatnonzero(rows.usable), rows.dates(date), _is_reversal(rows)
+    day, pair = np.where(rows.usable, day, UNDATED), system * len(codes) + code
     rows.skip(is_reversal, "reversed")
     rows.report.used += int(rows.usable.sum())
-    return pl.DataFrame(columns).filter(matched)
+    pairs, claim_id = sorted_once(pair[matched]), None
+    if "claim_id" in rows.cells:
+        ids, place = rows.texts("claim_id")
+        claim_id = pl.Series(["" if is_blank(text) else text for text in ids], dtype=pl.String).gather(place)
+    written = [(systems[each // len(codes)], codes[each % len(codes)]) for each in pairs.tolist()]
+    return ClaimRows(written, np.searchsorted(pairs, pair), person, day, is_reversal, claim_id).take(matched)
 
 
 def _is_reversal(rows: Rows) -> Flags:
@@ -66,8 +83,8 @@ def not_reversed(rows: pl.DataFrame, what: str) -> pl.DataFrame:
 
     `what` is the column that says what was claimed.
     """
-    if (rows["net"] < 0).any():
-        claim = pl.when(pl.col("claim") != "").then("claim").otherwise(pl.col("day").cast(pl.String))
-        stands = (pl.col("net").sum().over("person", what, claim) > 0) & (pl.col("net") > 0)
-        rows = rows.unique(maintain_order=True).filter(stands)
-    return rows.drop("net", "claim")
+    if rows["is_reversal"].any():
+        claim = pl.when(pl.col("claim_id") != "").then("claim_id").otherwise(pl.col("day").cast(pl.String))
+        net = (1 - 2 * pl.col("is_reversal").cast(pl.Int32)).sum().over("person", what, claim)
+        rows = rows.unique(maintain_order=True).filter(net > 0, ~pl.col("is_reversal"))
+    return rows.drop("is_reversal", "claim_id")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mhrisk.arrays import DAY, Integers, date_of
+from mhrisk.arrays import DAY, Integers, date_of, sorted_once
 from mhrisk.errors import InputError
 from mhrisk.study.stream_rules import Records
 from mhrisk.study.streams import Stream
@@ -70,8 +70,7 @@ def _people_active_each_day(stream: Stream, first: int, last: int) -> tuple[Inte
     def count(records: Records) -> tuple[Integers, int]:
         person, day = records["person"].astype(np.int64), records["local"] // DAY
         counted = (day >= first) & (day <= last) & records["interaction"]
-        person_days = np.sort((person * span + day - first)[counted])
-        person_days = person_days[np.diff(person_days, prepend=-1) > 0]
+        person_days = sorted_once((person * span + day - first)[counted])
         people = int(np.count_nonzero(np.diff(person_days // span, prepend=-1)))
         return np.bincount(person_days % span, minlength=span), people
 

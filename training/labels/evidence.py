@@ -4,14 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache, partial
 
+import numpy as np
 import polars as pl
 
-from mhrisk.arrays import Flags, date_of
+from mhrisk.arrays import Flags, date_of, sorted_once
 from mhrisk.codes import canonical_system, codes_in, is_drug_name
 from mhrisk.errors import InputError
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import TableReader
-from mhrisk.study.claim_rows import CLAIM_COLUMNS, UNDATED, claim_rows, not_reversed
+from mhrisk.study.claim_rows import CLAIM_COLUMNS, UNDATED, ClaimRows, claim_rows, not_reversed
 from mhrisk.study.matching import IdMatcher, Matches
 from mhrisk.study.participants import Participants
 from mhrisk.study.survey import Study
@@ -19,7 +20,7 @@ from training.labels.code_lists import CodeLists, Match
 
 _BARE_NUMBERS = "drug codes (NDC or RxNorm)"
 _MATCH = {"name": pl.String, "evidence": pl.String, "kind": pl.String}
-_SCHEMA = {"person": pl.Int32, "day": pl.Int64, "net": pl.Int8, "claim": pl.String, **_MATCH}
+_SCHEMA = {"person": pl.Int32, "day": pl.Int64, "is_reversal": pl.Boolean, "claim_id": pl.String, **_MATCH}
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,9 @@ def _read_piece(participants: Participants, lists: CodeLists, reader: TableReade
     matcher, finder, found, days = IdMatcher(participants, reader.report), _Finder(lists), [], set[int]()
     evidence = pl.when(day=UNDATED).then(pl.lit("unclear")).otherwise("evidence").alias("evidence")
     for rows in reader.batches():
-        frame = claim_rows(rows, reader.name, matcher.match)
-        found.append(finder.matches(frame).with_columns(evidence).select(*_SCHEMA))
-        days.update(frame.filter(net=1)["day"].unique())
+        claims = claim_rows(rows, reader.name, matcher.match)
+        found.append(finder.matches(claims).with_columns(evidence).select(*_SCHEMA))
+        days.update(sorted_once(claims.day[~claims.is_reversal]).tolist())
     return _Piece(matcher.matches, found, days - {UNDATED}, finder.rows_by_system)
 
 
@@ -92,15 +93,13 @@ class _Finder:
         )
         return min(filter(None, matches), key=lambda match: match.evidence != "case", default=None)
 
-    def matches(self, rows: pl.DataFrame) -> pl.DataFrame:
-        found = []
-        for system, code, count in rows.group_by("system", "code").len().iter_rows():
-            real_system, match = self._look_up(system, code)
-            self.rows_by_system[real_system] += count
-            if match:
-                found.append((system, code, match.name, match.evidence, match.kind))
-        schema = {"system": pl.String, "code": pl.String, **_MATCH}
-        return rows.join(pl.DataFrame(found, schema, orient="row"), on=["system", "code"])
+    def matches(self, claims: ClaimRows) -> pl.DataFrame:
+        found = [self._look_up(*code) for code in claims.codes]
+        for (system, _), count in zip(found, np.bincount(claims.code).tolist(), strict=True):
+            self.rows_by_system[system] += count
+        matching = claims.take(np.flatnonzero(np.array([bool(match) for _, match in found], dtype=bool)[claims.code]))
+        said = {key: pl.Series([getattr(match, key, None) for _, match in found], dtype=pl.String) for key in _MATCH}
+        return matching.frame(**{key: values.gather(matching.code) for key, values in said.items()})
 
 
 def _check_systems(study: Study, reader: TableReader, lists: CodeLists, rows_by_system: Counter[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from mhrisk.arrays import ranges
+from mhrisk.arrays import ranges, sorted_once
 from mhrisk.errors import InputError
 from mhrisk.model.prototypes import FEWEST_PEOPLE
 from mhrisk.sequence.timelines import UNKNOWN, History, Timelines
@@ -19,7 +19,7 @@ _SPREAD = 0.5
 def people_with_each_token(timelines: Timelines, windows: Windows) -> NDArray[np.int64]:
     claims, (first, stop) = timelines.claims, timelines.seen(windows.person, windows.end)
     rows, tokens = ranges(first, stop - first), len(claims.tokens)
-    pairs = np.unique(claims.person[rows].astype(np.int64) * tokens + claims.token[rows])
+    pairs = sorted_once(claims.person[rows].astype(np.int64) * tokens + claims.token[rows])
     return np.bincount(pairs % tokens, minlength=tokens)
 
 
