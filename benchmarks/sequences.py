@@ -21,7 +21,7 @@ from mhrisk.parallel import cores, in_threads
 from mhrisk.study.survey import open_study
 from training.sequence.index_dates import matched
 from training.sequence.optimising import BATCH, Trainer, oversampled
-from training.sequence.population import Population
+from training.sequence.population import Claimants
 from training.simulation import simulate_study
 
 _PEER = "eager PyTorch"
@@ -34,7 +34,7 @@ def run(bench: Bench) -> Iterator[Row]:
     simulate_study(large, _SCORED, bench.seed + 1, claims="mixed")
     trained, model = mhrisk("train", study, "--out", folder), load_model(folder)
     assert isinstance(model, SequenceModel)
-    population = Population.read(open_study(study), model.stored.question)
+    population = Claimants.read(open_study(study), model.stored.question)
     instances = matched(population, 60, bench.seed)
     windows = instances.windows
     histories, _ = model.inputs_of(population.timelines, windows.person, windows.end, windows.end)
@@ -48,7 +48,7 @@ def run(bench: Bench) -> Iterator[Row]:
 
 
 def _networks(
-    model: SequenceModel, population: Population, histories: NDArray[np.object_], label: Floats
+    model: SequenceModel, population: Claimants, histories: NDArray[np.object_], label: Floats
 ) -> Iterator[Row]:
     random, codes, status = np.random.default_rng(0), len(model.stored.vocabulary), np.zeros(len(label), np.uint8)
     examples = [(torch.tensor(each.codes).long(), torch.tensor(each.ages).float()) for each in histories]

@@ -18,7 +18,7 @@ from mhrisk.pages import as_json, render_page
 from mhrisk.study.feeds import feed_problems
 from mhrisk.study.survey import Study
 
-FEWEST_PEOPLE = 30
+_FEWEST_TO_MEASURE = 30
 _FALSE_ALARM_RATE = 0.01
 
 
@@ -36,8 +36,8 @@ def measure_drift(model: WindowModel, study: Study, limit: float) -> dict[str, A
         for place, values in enumerate([*raw.T, outputs]):
             counts[place] += _histogram(values, summaries[place], is_category=is_category[place])
     people, feeds = int(counts[-1].sum()), feed_problems(study)
-    if people < FEWEST_PEOPLE:
-        found = f"only {people} people have an eligible latest window, and measuring drift takes {FEWEST_PEOPLE}"
+    if people < _FEWEST_TO_MEASURE:
+        found = f"only {people} people have an eligible latest window, and measuring drift takes {_FEWEST_TO_MEASURE}"
         raise InputError("\n".join([*feeds, found]))
     names = [*model.encoder.names, "segment" if manifest.segments else "risk_score"]
     *signals, score = (

@@ -1,6 +1,6 @@
 """Everything global that shapes features. A survey of the study settles it, and a model remembers it."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -48,6 +48,11 @@ class FeaturePlan(Stored):
     change: bool = False
     earlier_windows: int = 0
     moments: int = 0  # 0 where the evolution family is off
+
+    @classmethod
+    def without_streams(cls, attributes: dict[str, InputType], days: int = 1) -> Self:
+        """For a model whose inputs are given, not computed from windows."""
+        return cls(days=days, inactivity_days=1, anchor="calendar", attributes=attributes, streams={})
 
     @property
     def counts_back(self) -> bool:

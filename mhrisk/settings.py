@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from mhrisk.code_sets import CodeSet
 from mhrisk.conditions import Condition
+from mhrisk.errors import InputError
 from mhrisk.zones import zone_named
 
 BUILT_IN_STREAMS = ("glucose", "coaching", "events")
@@ -261,6 +262,11 @@ class Settings(Section):
             if name not in built_in and name not in self.streams:
                 raise ValueError(f"tables.{name}: expected a declared stream or one of {', '.join(built_in)}")
         return self
+
+    def asks_for_sequence(self) -> bool:
+        if self.outcome.model_fields_set and "kind" not in self.model.model_fields_set:
+            raise InputError('only a sequence model reads [outcome]; set model.kind to "sequence", or to "ensemble"')
+        return self.model.kind == "sequence"
 
     def table(self, name: str) -> TableSettings:
         """A table's own settings, over those under `[reading]`."""

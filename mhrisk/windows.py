@@ -15,6 +15,7 @@ from mhrisk.study.stream_rules import Records
 ELIGIBLE, NOT_ENROLLED, INACTIVE, NO_DATA = "eligible", "not_enrolled", "inactive", "no_data"
 LEFT, NO_WINDOW = "left", "no_window"
 WINDOW_STATUSES = (ELIGIBLE, NOT_ENROLLED, INACTIVE, NO_DATA)
+LISTED_STATUSES = (*WINDOW_STATUSES, LEFT, NO_WINDOW)
 # Of a history of claims.
 HAD_OUTCOME, NOT_IN_COHORT, SHORT_HISTORY, UNKNOWN_CODES = (
     "had_outcome",
@@ -22,7 +23,7 @@ HAD_OUTCOME, NOT_IN_COHORT, SHORT_HISTORY, UNKNOWN_CODES = (
     "short_history",
     "unknown_codes",
 )
-STATUSES = (*WINDOW_STATUSES, LEFT, NO_WINDOW, HAD_OUTCOME, NOT_IN_COHORT, SHORT_HISTORY, UNKNOWN_CODES)
+STATUSES = (*LISTED_STATUSES, HAD_OUTCOME, NOT_IN_COHORT, SHORT_HISTORY, UNKNOWN_CODES)
 
 
 @dataclass(frozen=True)

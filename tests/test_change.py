@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import mhrisk
-from mhrisk.model.prototypes import FEWEST_PEOPLE
+from mhrisk.privacy import FEWEST_PEOPLE
 from tests.cohorts import walkers
 from tests.support import QUICK, features_of, refused, run, write_study
 from tests.test_outreach import edit

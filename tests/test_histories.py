@@ -18,7 +18,7 @@ from tests.support import refused, run, shared, write_study
 from training.evaluation.auc import auc
 from training.labels.code_lists import CodeLists
 from training.sequence.index_dates import matched, outcome_blind
-from training.sequence.population import Population, question_of
+from training.sequence.population import Claimants, question_of
 from training.sequence.presets import PRESETS
 
 START = date(2019, 1, 1)
@@ -27,7 +27,7 @@ TOML = '[model]\nkind = "sequence"\n[outcome]\ncodes = ["cpt:90935"]\n'
 
 def population_of(folder, *overrides):
     study = open_study(folder, overrides)
-    return Population.read(study, question_of(study))
+    return Claimants.read(study, question_of(study))
 
 
 def one_person(folder, claims, *overrides):
@@ -155,7 +155,7 @@ def test_no_one_is_followed_past_the_end_of_their_coverage(study, tmp_path):
     people.with_columns(ends_on=date(2019, 9, 1)).write_csv(tmp_path / "coverage.csv")
     population = population_of(study, f"tables.coverage.file={tmp_path / 'coverage.csv'}")
     for instances in (matched(population, 60, 0), outcome_blind(population, 0)):
-        assert instances.windows.end[instances.label == 0].max() + 60 < day_number(date(2019, 9, 1))
+        assert instances.windows.end.max() + 60 < day_number(date(2019, 9, 1))
 
 
 def test_check_counts_the_cases_and_mistakes_are_named(study, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 import mhrisk
 from mhrisk.sequence.timelines import History
 from mhrisk.settings import SequenceSettings
-from tests.support import QUICK, ROOT, refused, run, serving, shared, table_from
+from tests.support import QUICK, ROOT, refused, run, serving, shared, table_from, write_study
 from tests.test_service import predictions
 
 pytestmark = pytest.mark.slow
@@ -198,3 +198,60 @@ def test_real_hospital_codes_train_and_score(tmp_path):
     known = claims.filter(pl.col("code").str.contains("^(584|N17)"))["participant_id"]
     assert set(listed.filter(status="had_outcome")["participant_id"]) == set(known)
     assert listed["risk_score"].is_not_null().any()
+
+
+def test_regular_visits_do_not_give_the_cases_away(tmp_path):
+    """Everyone comes every 30 days, and the outcome is billed at a random visit."""
+    random, people = np.random.default_rng(0), 800
+    person, visit = np.divmod(np.arange(people * 36 * 4) // 4, 36)
+    first, is_case = np.datetime64("2020-01-01") + random.integers(30, size=people), random.random(people) < 0.25
+    routine = {
+        "participant_id": person,
+        "date": first[person] + 30 * visit,
+        "code": random.integers(99201, 99230, len(person)),
+    }
+    outcomes = {
+        "participant_id": np.arange(people),
+        "date": first + 30 * random.integers(16, 36, people),
+        "code": 90935,
+    }
+    claims = pl.concat([pl.DataFrame(routine), pl.DataFrame(outcomes).filter(is_case)], how="vertical_relaxed")
+    study = write_study(
+        tmp_path / "study",
+        'model.kind = "sequence"\noutcome.codes = "cpt:90935"\nsequence.gaps = []',
+        participants=pl.DataFrame({"participant_id": np.arange(people), "enrolled_on": first}).write_csv(),
+        claims=claims.with_columns(system=pl.lit("cpt")).write_csv(),
+    )
+    (found,) = compared(study, tmp_path / "out", "--only", "sequence", "--set", "sequence.epochs=15")["models"]
+    assert found["auc"] == pytest.approx(0.5, abs=0.08)
+
+
+def test_stray_late_and_foreign_claims_do_not_change_the_list_unseen(study, model, tmp_path):
+    copy, claims = shutil.copytree(study, tmp_path / "study"), pl.read_csv(study / "claims.csv", infer_schema=False)
+
+    def listed(table, *flags):
+        table.write_csv(copy / "claims.csv")
+        return table_from("score", model, copy, *flags, folder=tmp_path)
+
+    whole = listed(claims, "--contributions")
+    assert listed(pl.concat([claims, claims.head(1).with_columns(date=pl.lit("2020-05-01"))])).equals(whole)
+    assert pl.read_parquet(tmp_path / "score-output-attention.parquet").is_empty()
+    thin = listed(
+        claims.filter((pl.col("date") < "2020") | (pl.int_range(pl.len()) % 20 == 0) | (pl.col("code") == "90935"))
+    )
+    assert str(thin["as_of"][0]) == "2019-12-31"
+    assert set(thin.filter(status="eligible")["participant_id"]).isdisjoint(
+        claims.filter(code="90935")["participant_id"]
+    )
+    out = "--out", tmp_path / "a.csv"
+    assert "claims is incomplete" in refused("score", model, copy, *out, "--set", f"windows.as_of={END}")
+    claims.with_columns(pl.col("system").replace("cpt", "procedure")).write_csv(copy / "claims.csv")
+    assert "such as procedure" in refused("score", model, copy, *out)
+
+
+def test_pandas_honours_reversals_under_a_files_headers(study, model):
+    claims, loaded = pl.read_csv(study / "claims.csv", infer_schema=False).head(3000), mhrisk.load_model(model)
+    voids = claims.filter(code="I10").with_columns(pl.lit("Void").alias("Claim Status"))
+    found = loaded.predict(pl.concat([claims, voids], how="diagonal").to_pandas(), END)
+    assert found.equals(loaded.predict(claims.filter(pl.col("code") != "I10").to_pandas(), END))
+    assert len(found[found["flagged"]]) < found["risk_score"].notna().sum()

@@ -111,7 +111,9 @@ def test_a_job_that_is_killed_loses_and_repeats_no_score(model_folder, simulated
     assert status(sink)["late"] == 0
     shutil.rmtree(source / "events")
     deliver_days(simulated_study, source, date(2020, 1, 21), LAST_DAY)
-    deliver(source, "glucose", "again", records(simulated_study, "glucose")[0].head(7))
+    deliver(
+        source, "glucose", "again", records(simulated_study, "glucose")[0].filter(pl.col("timestamp") < "2020").head(7)
+    )
     run(*words, "--until", LAST_DAY)
     streamed = assert_equals_batch(sink, model_folder, simulated_study)
     assert (streamed["status"] == "inactive").any()
@@ -170,12 +172,48 @@ def test_kafkas_messages_are_scored_as_files_are(tmp_path):
     checkpoint = resume(tmp_path / "kept", source, sink, model.manifest.plan, Settings(), None)
     with spark_engine() as engine:
         job = Job(model, study, (), source, sink, checkpoint, engine, SILENT, 3, contributions=True)
-        batches = [messages, [b"{", None, b'{"stream": "other"}', b'{"stream": "walk", "steps": 5}'], messages[:9]]
+        batches = [
+            messages,
+            [b"{", None, b'{"stream": "other"}', *[b'{"stream": "walk", "steps": 5}'] * 200],
+            messages[:9],
+        ]
         for number in (0, 0, 1, 2):
             job.take(engine.session.createDataFrame([(each,) for each in batches[number]], "value binary"), number)
         assert job.close((date(2020, 1, 19) - date(1970, 1, 1)).days) is None
         with pytest.raises(mhrisk.InputError, match=r"spark\.jars\.packages"):
             source.read(engine.session)
     assert_equals_batch(sink.folder, tmp_path / "model", study)
-    counts = {"records": len(messages) + 9, "unreadable_messages": 2, "of_other_streams": 1, "set_aside": 1}
+    counts = {"records": len(messages) + 9, "unreadable_messages": 2, "of_other_streams": 1, "set_aside": 200}
     assert counts.items() <= status(sink.folder).items()
+
+
+def test_a_history_cut_short_a_stopped_stream_a_missing_day_and_lost_people(model_folder, simulated_study, tmp_path):
+    source, sink = new_source(simulated_study, tmp_path), tmp_path / "sink"
+    words = arguments(model_folder, source, sink, "--origin", LAST_DAY + timedelta(1), "--once")
+    glucose, day = records(simulated_study, "glucose")
+    deliver(source, "glucose", "stray", glucose.filter(day < "2019-08-01").head(1))
+    deliver_days(simulated_study, source, date(2019, 11, 1), date(2020, 1, 15))
+    deliver_days(simulated_study, source, date(2020, 1, 16), date(2020, 2, 10), ["coaching", "events"])
+    assert "glucose is stale" in refused(*words)
+    assert status(sink)["closed_through"] == "2020-01-03"
+    deliver(
+        source,
+        "glucose",
+        "holed",
+        glucose.filter(day.is_between(pl.lit("2020-01-16"), pl.lit("2020-02-10")), day != "2020-01-30"),
+    )
+    assert "next to no records of 2020-01-30" in refused(*words)
+    missing = glucose.filter(day == "2020-01-30")
+    deliver(source, "glucose", "hole", missing.with_columns(pl.col("participant_id").str.to_lowercase()))
+    assert "hole.csv" in refused(*words)
+    deliver(source, "glucose", "hole", missing)
+    pl.read_csv(simulated_study / "participants.csv").head(300).write_csv(source / "participants.csv")
+    refused(*words)
+    assert "participants has lost" in status(sink)["waiting_for"]
+    shutil.copy(simulated_study / "participants.csv", source)
+    run(*words)
+    streamed = pl.concat(pl.read_parquet(path) for path in sink.glob("scores-*"))
+    batch = table_from("score", model_folder, simulated_study, "--all-windows", folder=tmp_path)
+    columns = *KEY, "status", "risk_score"
+    assert set(streamed.select(columns).rows()) < set(batch.select(columns).rows())
+    assert len(streamed.filter(window_end=date(2020, 1, 31))) == len(batch.filter(window_end=date(2020, 1, 31)))

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from mhrisk.arrays import date_of
+from mhrisk.errors import InputError
 from mhrisk.features import study_features, study_windows
 from mhrisk.reading.report import TableReport
 from mhrisk.signals.catalogue import features_of
@@ -18,15 +19,17 @@ from training.labels.ground_truth import find_ground_truth, labelled_windows, ti
 from training.labels.verdict import GroundTruth
 from training.leaks import giveaways, identifiers
 from training.sequence.design import Design
-from training.sequence.population import Population, question_of
+from training.sequence.population import Claimants, question_of
 
 
 def check_study(study: Study, labels_file: Path | None = None) -> list[str]:
     """Lines for the user. Problems are added to `study.problems`."""
     truth, lines = None, list[str]()
     with study.collecting_problems():
-        if study.settings.model.kind == "sequence":
-            design = Design.of(Population.read(study, question_of(study)), 0)
+        if study.settings.asks_for_sequence():
+            if labels_file:
+                raise InputError("--labels is not for a sequence model, which finds its outcome in the claims")
+            design = Design.of(Claimants.read(study, question_of(study)), 0)
             lines += design.describe()
             design.check_enough()
         else:

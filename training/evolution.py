@@ -8,7 +8,8 @@ from sklearn.cluster import DBSCAN
 from mhrisk.arrays import Floats, Integers
 from mhrisk.model.evolution import Evolution, Moment
 from mhrisk.model.manifest_parts import Input
-from mhrisk.model.prototypes import FEWEST_PEOPLE, Space, as_matrix, as_rows
+from mhrisk.model.prototypes import Space, as_matrix, as_rows
+from mhrisk.privacy import FEWEST_PEOPLE
 from training.prototypes import fit_space, group_means, group_people
 
 # DBSCAN compares every pair, so it sees a sample. Cost then grows with the cohort, not with its square.

@@ -12,7 +12,8 @@ from mhrisk.model.inputs import InputEncoder
 from mhrisk.model.manifest import Manifest
 from mhrisk.model.manifest_parts import Input
 from mhrisk.model.preparation import Preparation
-from mhrisk.model.prototypes import FEWEST_PEOPLE, as_rows
+from mhrisk.model.prototypes import as_rows
+from mhrisk.privacy import FEWEST_PEOPLE
 from training import evolution
 from training.folds import fold_of_row, spread_sample
 from training.instances import Instances

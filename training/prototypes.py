@@ -6,7 +6,8 @@ import numpy as np
 
 from mhrisk.arrays import Floats, Integers
 from mhrisk.model.manifest_parts import Input
-from mhrisk.model.prototypes import FEWEST_PEOPLE, Space
+from mhrisk.model.prototypes import Space
+from mhrisk.privacy import FEWEST_PEOPLE
 
 
 def fit_space(inputs: Sequence[Input], points: Floats) -> Space:

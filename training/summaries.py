@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from mhrisk.arrays import Floats
 from mhrisk.model.manifest_parts import Input, Summary
-from mhrisk.model.prototypes import FEWEST_PEOPLE
+from mhrisk.privacy import FEWEST_PEOPLE
 from mhrisk.signals.catalogue import Feature
 from training.instances import Instances
 

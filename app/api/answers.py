@@ -14,7 +14,7 @@ from mhrisk.model.predictions import Assignments, Predictions, Scores
 from mhrisk.model.sequence_model import Attended
 from mhrisk.windows import STATUSES
 
-Answer = Callable[[Answered], bytes]
+WriteBody = Callable[[Answered], bytes]
 Fields = dict[str, Any]
 
 _NO_SCORES = dict.fromkeys(("risk_score", "probability", "flagged", "base_value"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from app.api.answers import Answer, write_answer
+from app.api.answers import WriteBody, write_answer
 from app.api.bodies import check_count, listed, parse_json, validated
 from app.api.problems import fault, invalid
 from app.api.schemas import Participant, PredictRequest, RecordsRequest
@@ -22,10 +22,10 @@ from mhrisk.settings import BUILT_IN_STREAMS
 from mhrisk.study.attributes import BUILT_IN_ATTRIBUTES
 from mhrisk.windows import ELIGIBLE, STATUSES
 
-Prepare = Callable[[bytes, Served, ServiceSettings], tuple[Job, Answer]]
+Prepare = Callable[[bytes, Served, ServiceSettings], tuple[Job, WriteBody]]
 
 
-def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
+def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, WriteBody]:
     document = parse_json(body, settings)
     check_count(len(listed(document, "windows")), settings.max_windows, "windows")
     request = validated(PredictRequest, document, served.known_names)
@@ -37,7 +37,7 @@ def prepare_windows(body: bytes, served: Served, settings: ServiceSettings) -> t
     return Job(served, raw, status, request.scale), partial(write_answer, served, ids, request.top_k)
 
 
-def prepare_records(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
+def prepare_records(body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, WriteBody]:
     document = parse_json(body, settings)
     posted = listed(document, "participants")
     check_count(len(posted), settings.max_windows, "participants")

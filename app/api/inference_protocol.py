@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
-from app.api.answers import Answer
+from app.api.answers import WriteBody
 from app.api.problems import Refusal, documented
 from app.api.served import Job, Served
 from app.api.settings import ServiceSettings
@@ -81,7 +81,7 @@ async def model_metadata(request: Request) -> Any:
     return identity | {"inputs": inputs, "outputs": output_metadata(served)}
 
 
-def _prepare(request: Request, body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, Answer]:
+def _prepare(request: Request, body: bytes, served: Served, settings: ServiceSettings) -> tuple[Job, WriteBody]:
     json_bytes = request.headers.get("inference-header-content-length")
     if json_bytes is not None and not (json_bytes.isascii() and json_bytes.isdigit() and len(json_bytes) < 12):
         raise Refusal(400, "Inference-Header-Content-Length is not a number of bytes")

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from mhrisk.settings import checked_zone
 
 Status = Literal["eligible", "not_enrolled", "inactive", "no_data", "left", "no_window"]
-HistoryStatus = Literal[Status, "had_outcome", "not_in_cohort", "short_history", "unknown_codes"]
+AnyStatus = Literal[Status, "had_outcome", "not_in_cohort", "short_history", "unknown_codes"]
 Text = Annotated[str, Field(max_length=1000)]
 Values = dict[str, float | Text | None]
 
@@ -104,8 +104,8 @@ class Prediction(BaseModel):
     """Scores are null, and there are no contributions, unless the status is `eligible`."""
 
     id: str | None
-    status: HistoryStatus
-    risk_score: float | None = Field(description="The soft vote: the mean of the members' probabilities.")
+    status: AnyStatus
+    risk_score: float | None = Field(description="The mean of the members' probabilities, or a sequence model's own.")
     probability: float | None = Field(description="The vote, calibrated to the true share of cases.")
     flagged: bool | None = Field(description="Whether the risk score is at or above the model's threshold.")
     base_value: float | None
@@ -146,7 +146,7 @@ class ModelInfo(BaseModel):
     kind: Literal["ensemble", "segments", "sequence"]
     simulated: bool
     warnings: list[str]
-    threshold: float
+    threshold: float = Field(description="The risk score from which a window is flagged. Segments do not use it.")
     window_days: int
     history_days: int = Field(description="How many dates, up to `window_end`, raw records must cover.")
     inputs: list[ModelInput]
@@ -157,7 +157,9 @@ class ModelInfo(BaseModel):
     segments: dict[str, str] = Field(description="Each segment in plain words; empty for other kinds of model.")
     attributes: list[str] = Field(description="The attributes that `/predict/records` needs.")
     streams: dict[str, list[str]] = Field(description="The streams that it needs, and the keys of their records.")
-    example: PredictRequest = Field(description="A valid body for `/predict`, made of training medians.")
+    example: PredictRequest = Field(
+        description="A valid body for `/predict`, made of training medians; empty for a sequence model."
+    )
 
 
 class Health(BaseModel):

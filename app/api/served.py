@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from app.api.problems import MOST_FAULTS, Fault, fault, invalid
 from mhrisk.arrays import Integers
 from mhrisk.model.inputs import InputEncoder
-from mhrisk.model.predictions import Answers
+from mhrisk.model.predictions import WindowAnswers
 from mhrisk.model.sequence_model import Attended, SequenceModel
 from mhrisk.model.window_model import Scale, WindowModel
 from mhrisk.posted_records import record_columns
@@ -21,7 +21,7 @@ from mhrisk.sequence.posted import CLAIM_KEYS
 Place = tuple[int | str, ...]
 
 
-Answered = Answers | Attended
+Answered = WindowAnswers | Attended
 
 
 class Served:

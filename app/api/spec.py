@@ -18,6 +18,7 @@ OPEN: Spec = {"security": []}
 _REFERENCE = "#/components/schemas/{model}"
 _DESCRIPTION = (
     "Scores four-week windows of passive signals for mental-health risk, with SHAP contributions. "
+    "A model of another kind gives segments, or a risk from claims with attention weights. "
     "A score is a prompt to offer a screening. It is no diagnosis, and an unflagged window is not a negative screen."
 )
 

@@ -9,14 +9,14 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, Field
 
-from app.api.answers import Answer
+from app.api.answers import WriteBody
 from app.api.bodies import check_count, listed, parse_json, validated
 from app.api.problems import fault, invalid
 from app.api.schemas import Posted, Text
 from app.api.served import Answered, Job, Served, name_faults
 from app.api.settings import ServiceSettings
 from mhrisk.model.sequence_model import Attended
-from mhrisk.windows import ELIGIBLE, STATUSES
+from mhrisk.windows import ELIGIBLE, LISTED_STATUSES, STATUSES
 
 OUTPUTS = {
     "status": "BYTES",
@@ -100,7 +100,7 @@ def output_metadata(served: Served, windows: int = -1) -> list[dict[str, Any]]:
 
 def prepare_tensors(
     json_bytes: int | None, body: bytes, served: Served, settings: ServiceSettings
-) -> tuple[Job, Answer]:
+) -> tuple[Job, WriteBody]:
     """`json_bytes` is where binary tensor data starts, if there is any."""
     document = parse_json(body[:json_bytes], settings)
     check_count(
@@ -130,8 +130,8 @@ def prepare_tensors(
         except _Unfit as unfit:
             raise invalid(fault(("inputs", index), str(unfit))) from None
     statuses = [status or ELIGIBLE for status in columns.get("status", [None] * windows)]
-    if not set(statuses).issubset(STATUSES):
-        raise invalid(fault(("inputs", names.index("status")), f"expected {', '.join(STATUSES)}"))
+    if not set(statuses).issubset(LISTED_STATUSES):
+        raise invalid(fault(("inputs", names.index("status")), f"expected {', '.join(LISTED_STATUSES)}"))
     status = np.array([*map(STATUSES.index, statuses)], dtype=np.int64)
     job = Job(served, encoder.raw(columns.__getitem__, windows), status, "log_odds" if scale == "log_odds" else "score")
     return job, partial(_answer, served, settings.model_name, request.id, wanted or outputs)

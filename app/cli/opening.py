@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mhrisk.model.window_model import WindowModel
     from mhrisk.study.survey import Study
     from training.segments.population import Population
-    from training.sequence.population import Population as ClaimsPopulation
+    from training.sequence.population import Claimants
 
 
 @contextmanager
@@ -48,10 +48,7 @@ def read_study(
 def asks_for_sequence(folder: Path, overrides: list[str] | None) -> bool:
     from mhrisk.settings_file import load_settings
 
-    settings = load_settings(folder, overrides or ())
-    if settings.outcome.model_fields_set and "kind" not in settings.model.model_fields_set:
-        raise InputError('only a sequence model reads [outcome]; set model.kind to "sequence", or to "ensemble"')
-    return settings.model.kind == "sequence"
+    return load_settings(folder, overrides or ()).asks_for_sequence()
 
 
 def refuse_options(what: str, **options: object) -> None:
@@ -71,12 +68,12 @@ def read_people(folder: Path, overrides: list[str] | None, model: "SequenceModel
 
 def read_claims_population(
     folder: Path, overrides: list[str] | None, model: "SequenceModel | None" = None
-) -> "ClaimsPopulation":
-    from training.sequence.population import Population, question_of
+) -> "Claimants":
+    from training.sequence.population import Claimants, question_of
 
     with console.stage("Reading the study"):
         study = read_people(folder, overrides, model)
-        population = Population.read(study, model.stored.question if model else question_of(study))
+        population = Claimants.read(study, model.stored.question if model else question_of(study))
     tell_what_was_read(study.reports)
     return population
 

@@ -20,9 +20,7 @@ StudyOrTable = Annotated[
     Path, Argument(metavar="STUDY", help="A folder of tables; for segments, also one plain table.", show_default=False)
 ]
 OutModel = Annotated[Path, Option("--out", metavar="MODEL", help="A new folder, or an earlier model's.")]
-Contributions = Annotated[
-    bool, Option("--contributions", help="Add base_value and shap_FEATURE; for claims, write every attention weight.")
-]
+Contributions = Annotated[bool, Option("--contributions", help="Explain each score in full.")]
 EngineName = Annotated[Literal["local", "spark"], Option("--engine", help="Where the work runs.")]
 Master = Annotated[str | None, Option("--master", metavar="URL", help="Spark's master. Default: this machine.")]
 SparkConf = Annotated[list[str] | None, Option("--conf", metavar="KEY=VALUE", help="A setting of Spark's own.")]

@@ -55,9 +55,9 @@ def score(
     from mhrisk.writing import check_output
 
     check_output(out)
-    model = read_model(model_folder)
+    model, spark = read_model(model_folder), {"engine": engine != "local", "master": master, "conf": conf}
     if isinstance(model, SequenceModel):
-        refuse_options("a sequence model", all_windows=all_windows, engine=engine != "local", master=master, conf=conf)
+        refuse_options("a sequence model", all_windows=all_windows, **spark)
         refuse_options("a sequence model, which gives known cases no score", exclude_known=exclude_known, labels=labels)
         study = read_people(source, overrides, model)
         return _score_claims(model, study, _left_out(study, exclude or [], False, None), out, top, contributions)
@@ -65,7 +65,12 @@ def score(
         raise InputError("--top keeps the highest scores, and segments are not ranked; leave it out")
     if isinstance(model, SegmentModel) and source.is_file():
         refuse_options(
-            "a plain table", exclude=exclude, exclude_known=exclude_known, labels=labels, engine=engine != "local"
+            "a plain table",
+            all_windows=all_windows,
+            exclude=exclude,
+            exclude_known=exclude_known,
+            labels=labels,
+            **spark,
         )
         return _segment_table(model, source, out, overrides, contributions)
     with running_on(engine, master, conf) as running:

@@ -1,5 +1,6 @@
 """The command that scores records as they arrive."""
 
+import signal
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -65,6 +66,8 @@ def stream(
     with locked(kept):
         state = resume(kept, arriving, out, plan, settings, origin.date() if origin else None)
         with spark_engine(master, conf or ()) as engine:
+            # The job may be killed at any moment, and Spark's own handler would only print traces.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
             job = Job(
                 model,
                 study,

@@ -170,7 +170,8 @@ def compare(
     overrides: Overrides = None,
 ) -> None:
     """Compare a model with others of its kind, on the same participant folds."""
-    from training.compare.comparison import check_comparison_destination, compare
+    from training.compare.comparison import compare
+    from training.compare.output import check_comparison_destination
     from training.labels.ground_truth import find_ground_truth
 
     if out:
@@ -191,6 +192,7 @@ def compare(
     if segments or not (truth := find_ground_truth(study, labels)):
         from training.segments.population import study_population
 
+        refuse_options("a study with no labels", ablation=ablation)
         if not segments:
             console.say(f"{source} has no labels, prescriptions or claims, so the classifiers of segments are compared")
         return _compare_assigners(study_population(study, seed, console), out, names, repeats, seed)
@@ -199,7 +201,7 @@ def compare(
 
 
 def _show(comparison: dict[str, Any], out: Path | None) -> None:
-    from training.compare.comparison import describe, write_comparison
+    from training.compare.output import describe, write_comparison
 
     echo("\n".join(describe(comparison)))
     if out:
@@ -209,7 +211,7 @@ def _show(comparison: dict[str, Any], out: Path | None) -> None:
 def _compare_assigners(
     population: "Population", out: Path | None, names: list[str] | None, repeats: int, seed: int
 ) -> None:
-    from training.compare.comparison import write_comparison
+    from training.compare.output import write_comparison
     from training.segments.comparison import compare_assigners, describe
 
     tell_what_was_read(population.reports)

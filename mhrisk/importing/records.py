@@ -15,7 +15,15 @@ from mhrisk.reading.cells import apply_rule
 from mhrisk.reading.dates import NO_OFFSET
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.timestamps import Timestamps
-from mhrisk.study.glucose_values import MG_DL, MMOL_L, SENSOR_HIGH, SENSOR_LOW, read_glucose
+from mhrisk.study.glucose_values import (
+    ENOUGH_READINGS,
+    MG_DL,
+    MMOL_L,
+    SENSOR_HIGH,
+    SENSOR_LOW,
+    UNIT_BOUNDARY,
+    read_glucose,
+)
 from mhrisk.study.stream_rules import READING_TYPE
 
 Texts = NDArray[Any]
@@ -28,9 +36,6 @@ _UNITS = {
     **dict.fromkeys(("mgdl", "milligramperdeciliter", "milligramsperdeciliter", "mg100ml"), MG_DL),
     **dict.fromkeys(("mmoll", "mmol", "millimoleperliter", "millimolesperliter", "millimoleperlitre"), MMOL_L),
 }
-# Nobody's readings stay under this in mg/dL.
-_UNIT_BOUNDARY = 35
-_ENOUGH_READINGS = 5
 
 
 def unit_column(unit: str) -> str:
@@ -66,8 +71,8 @@ def glucose_readings(
 
 def _look_like_mmol(ids: Texts, glucose: Floats, in_mg_dl: Flags) -> Flags:
     """Judged for each person as a whole, never value by value."""
-    small = pl.col("glucose") < _UNIT_BOUNDARY
-    is_wrong = (small.mean() > 0.9) & ((pl.len() >= _ENOUGH_READINGS) | (pl.col("glucose") % 1 > 0).any())
+    small = pl.col("glucose") < UNIT_BOUNDARY
+    is_wrong = (small.mean() > 0.9) & ((pl.len() >= ENOUGH_READINGS) | (pl.col("glucose") % 1 > 0).any())
     readings = pl.DataFrame([pl.Series("id", ids.tolist(), pl.String), pl.Series("glucose", glucose)]).filter(in_mg_dl)
     wrong = np.zeros(len(ids), dtype=bool)
     wrong[in_mg_dl] = readings.select(small & is_wrong.over("id")).to_series().to_numpy()

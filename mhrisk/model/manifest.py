@@ -8,7 +8,7 @@ from pydantic import Field
 
 from mhrisk.model.evolution import Evolution
 from mhrisk.model.imputation import Imputation
-from mhrisk.model.manifest_parts import Calibration, Input, Segments, Sequence, Summary
+from mhrisk.model.manifest_parts import Calibration, Input, Segments, StoredSequence, Summary
 from mhrisk.plan import FeaturePlan, Stored
 
 FORMAT = 1
@@ -38,7 +38,7 @@ class Manifest(Stored):
     imputation: Imputation | None = None
     evolution: Evolution | None = None
     segments: Segments | None = Field(default=None, exclude_if=lambda part: part is None)
-    sequence: Sequence | None = Field(default=None, exclude_if=lambda part: part is None)
+    sequence: StoredSequence | None = Field(default=None, exclude_if=lambda part: part is None)
 
 
 def checksum(data: bytes) -> str:

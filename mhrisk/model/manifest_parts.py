@@ -61,7 +61,8 @@ class Question(Stored):
     max_records: int
 
 
-class Sequence(Stored):
+class StoredSequence(Stored):
     question: Question
     vocabulary: list[str]  # the network knows each by its place plus 1; 0 is any other code
+    systems: list[str]  # those in training, even if all of their codes were too rare
     max_unknown_share: float

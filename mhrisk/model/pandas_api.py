@@ -8,10 +8,10 @@ import pandas as pd
 
 from mhrisk.arrays import Floats, Integers
 from mhrisk.errors import InputError
-from mhrisk.model.predictions import Answers, imputed_names
+from mhrisk.model.predictions import WindowAnswers, imputed_names
 from mhrisk.model.window_model import Scale, WindowModel
 from mhrisk.reading.cells import cell_text
-from mhrisk.windows import ELIGIBLE, STATUSES
+from mhrisk.windows import ELIGIBLE, LISTED_STATUSES, STATUSES
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
@@ -55,7 +55,7 @@ def explain_frame(model: WindowModel, frame: pd.DataFrame, scale: Scale, of_clas
     )
 
 
-def _run(model: WindowModel, frame: pd.DataFrame, scale: Scale) -> tuple[Floats, Answers]:
+def _run(model: WindowModel, frame: pd.DataFrame, scale: Scale) -> tuple[Floats, WindowAnswers]:
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"expected a pandas DataFrame of features, not a {type(frame).__name__}")
     if scale not in ("score", "log_odds"):
@@ -100,7 +100,7 @@ def _numbers(name: str, column: "pd.Series[Any]") -> Floats:
 def _status(frame: pd.DataFrame) -> Integers | None:
     if "status" not in frame:
         return None
-    status = pd.Index(STATUSES).get_indexer(frame["status"].astype(object).fillna(ELIGIBLE))  # type: ignore[arg-type]
+    status = pd.Index(LISTED_STATUSES).get_indexer(frame["status"].astype(object).fillna(ELIGIBLE))  # type: ignore[arg-type]
     if (status < 0).any():
-        raise InputError(f"status must be one of {', '.join(STATUSES)}")
+        raise InputError(f"status must be one of {', '.join(LISTED_STATUSES)}")
     return status

@@ -115,7 +115,7 @@ class Assignments:
         return columns
 
 
-Answers = Predictions | Assignments
+WindowAnswers = Predictions | Assignments
 
 
 def explanation_columns(

@@ -8,7 +8,6 @@ from mhrisk.arrays import Floats
 from mhrisk.compiled import compiled
 from mhrisk.plan import Stored
 
-FEWEST_PEOPLE = 10
 Rows = list[list[float | None]]
 
 

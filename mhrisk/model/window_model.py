@@ -8,7 +8,7 @@ import numpy as np
 
 from mhrisk.arrays import Flags, Floats, Integers
 from mhrisk.model.manifest import Manifest
-from mhrisk.model.predictions import Answers
+from mhrisk.model.predictions import WindowAnswers
 from mhrisk.model.preparation import Preparation
 from mhrisk.windows import NO_DATA, STATUSES
 
@@ -33,7 +33,7 @@ class WindowModel(ABC):
         return {}
 
     @abstractmethod
-    def run(self, raw: Floats, status: Integers | None = None, scale: Scale | None = "score") -> Answers:
+    def run(self, raw: Floats, status: Integers | None = None, scale: Scale | None = "score") -> WindowAnswers:
         """`raw` is as `encoder.raw` gives it. With no scale there are no contributions, which is much quicker."""
 
     def predict(self, frame: "pd.DataFrame", scale: Scale = "score") -> "pd.DataFrame":

@@ -6,16 +6,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import Flags, Integers
+from mhrisk.arrays import Flags, Integers, date_of
 from mhrisk.model.sequence_model import Attended, SequenceModel
 from mhrisk.outreach.output import describe_list
 from mhrisk.outreach.window_rows import with_provenance
 from mhrisk.progress import Progress
 from mhrisk.sequence.frames import attention_table, score_table
+from mhrisk.sequence.readiness import check_systems, date_to_score
 from mhrisk.sequence.table import read_claims
 from mhrisk.sequence.timelines import Timelines
 from mhrisk.study.survey import Study
-from mhrisk.windows import ELIGIBLE
+from mhrisk.windows import ELIGIBLE, HAD_OUTCOME, STATUSES
 from mhrisk.writing import write_table
 
 _PEOPLE_AT_ONCE = 10_000
@@ -33,7 +34,9 @@ def write_claims_list(
 ) -> list[str]:
     """Returns lines for the user."""
     with progress.stage("Reading the claims"):
-        claims, as_of = read_claims(study)
+        claims, newest = read_claims(study)
+    check_systems(claims, model.stored)
+    as_of = date_to_score(study, claims, newest)
     people, timelines, beside = (
         study.participants,
         Timelines(claims, model.rules),
@@ -44,19 +47,27 @@ def write_claims_list(
     def scored(stage: str, everyone: Integers) -> Iterator[tuple[pl.Series, Attended]]:
         with progress.stage(stage, len(everyone)) as advance:
             for some in np.array_split(everyone, len(everyone) // _PEOPLE_AT_ONCE + 1):
-                inputs = model.inputs_of(timelines, some, np.full(len(some), as_of), people.left[some])
-                yield people.ids.gather(some), model.run(*inputs)
+                histories, status = model.inputs_of(timelines, some, np.full(len(some), as_of), people.left[some])
+                # Claims too recent to be complete still show who has had the outcome since.
+                status[(status == 0) & (timelines.outcome_day[some] <= newest)] = STATUSES.index(HAD_OUTCOME)
+                yield people.ids.gather(some), model.run(histories, status)
                 advance(len(some))
 
     table = pl.concat(score_table(model, *part) for part in scored("Scoring", np.flatnonzero(~left_out)))
     table = table.sort("risk_score", "participant_id", descending=[True, False], nulls_last=True)
     unknown, records = table["unknown_codes"].sum(), table["records"].sum()
     table = with_provenance(table if top is None else table.filter(status=ELIGIBLE).head(top), model.manifest, as_of)
-    lines = [describe_list(table, out), f"{unknown:,} of {records:,} records have a code that the model does not know"]
+    lines = [
+        describe_list(table, out),
+        f"As of {date_of(as_of)}; {unknown:,} of {records:,} records have a code that the model does not know",
+    ]
     if with_weights:
         # Run again in the list's order, since holding every weight would take more memory than the claims do.
         listed = people.find(table.filter(status=ELIGIBLE)["participant_id"])
         rows = write_table(beside, (attention_table(model, *part) for part in scored("Weighing records", listed)))
         lines.append(f"Wrote the attention weights of {rows:,} records to {beside}")
+    elif beside.is_file():
+        # An earlier list's weights would pass for this one's, and may be of someone who has opted out since.
+        write_table(beside, (attention_table(model, *part) for part in scored("Clearing old weights", np.arange(0))))
     write_table(out, [table], sheet="Outreach")
     return lines

@@ -12,6 +12,7 @@ from mhrisk.code_sets import as_written
 from mhrisk.errors import InputError
 from mhrisk.frames import as_dates, as_series
 from mhrisk.model.sequence_model import Attended, SequenceModel
+from mhrisk.names import header_key
 from mhrisk.reading.cells import distinct
 from mhrisk.reading.rows import Rows
 from mhrisk.sequence.claims import gather_claims
@@ -66,16 +67,18 @@ def attention_table(_: SequenceModel, ids: pl.Series, found: Attended) -> pl.Dat
 
 
 def in_pandas(table: Table, model: SequenceModel, frame: "pd.DataFrame", window_end: date | str) -> "pd.DataFrame":
-    columns = [column for column in CLAIM_COLUMNS["claims"] if column.required or column.name in frame]
-    if missing := [column.name for column in columns if column.name not in frame]:
-        raise InputError(f"the frame of claims has no column {missing[0]}")
+    if not hasattr(frame, "columns"):
+        raise InputError(f"expected a pandas DataFrame of claims, not a {type(frame).__name__}")
+    labels, cells = {header_key(str(label)): label for label in frame.columns}, {}
+    for column in CLAIM_COLUMNS["claims"]:
+        if named := [frame[labels[key]] for key in map(header_key, (column.name, *column.aliases)) if key in labels]:
+            cells[column.name] = named[0].astype(object).where(named[0].notna(), None).tolist()
+        elif column.required:
+            raise InputError(f"the frame of claims has no column {column.name}")
     try:
         end = day_number(date.fromisoformat(str(window_end)[:10]))
     except ValueError:
         raise InputError("window_end must be a date such as 2020-02-28") from None
-    cells = {
-        each.name: frame[each.name].astype(object).where(frame[each.name].notna(), None).tolist() for each in columns
-    }
     rows = Rows.in_memory("claims", cells)
     written, place = rows.identifiers()
     ids, person = np.unique(written, return_inverse=True)
@@ -84,4 +87,5 @@ def in_pandas(table: Table, model: SequenceModel, frame: "pd.DataFrame", window_
         raise InputError(f"row {lines[0]} of the frame: {reason}")
     everyone, timelines = np.arange(len(ids)), Timelines(claims, model.rules)
     found = model.run(*model.inputs_of(timelines, everyone, np.full(len(ids), end), np.full(len(ids), NEVER)))
-    return table(model, pl.Series("participant_id", ids.tolist(), pl.String), found).to_pandas()
+    result = table(model, pl.Series("participant_id", ids.tolist(), pl.String), found).to_pandas()
+    return result.astype({"flagged": "boolean"} if "flagged" in result else {})

@@ -5,9 +5,9 @@ from datetime import date
 
 import numpy as np
 
-from mhrisk.arrays import NEVER, date_of, day_number
+from mhrisk.arrays import date_of, day_number
 from mhrisk.errors import InputError
-from mhrisk.model.prototypes import FEWEST_PEOPLE
+from mhrisk.privacy import FEWEST_PEOPLE
 from mhrisk.reading.sources import find_table
 from mhrisk.reading.table import TableReader
 from mhrisk.sequence.claims import Claims, gather_claims
@@ -16,6 +16,8 @@ from mhrisk.study.claim_rows import CLAIM_COLUMNS, claim_rows
 from mhrisk.study.matching import IdMatcher
 from mhrisk.study.streams import count_days
 from mhrisk.study.survey import Study
+
+_DAYS_BEFORE_A_STRAY = 14
 
 
 def read_claims(study: Study) -> tuple[Claims, int]:
@@ -40,7 +42,7 @@ def read_claims(study: Study) -> tuple[Claims, int]:
         return is_widespread or bool(((enrolled > after) & (enrolled <= until)).any())
 
     fixed = study.settings.windows.as_of
-    as_of = day_number(fixed) if fixed else newest_day(on_day, NEVER, are_real)
+    as_of = day_number(fixed) if fixed else newest_day(on_day, _DAYS_BEFORE_A_STRAY, are_real)
     if later := sum(count for day, count in on_day.items() if day > as_of):
         report.note(f"{later:,} claims after {date_of(as_of)} are not used (windows.as_of overrides that date)")
     report.first_date, report.last_date = date_of(min(on_day)), date_of(max(on_day))

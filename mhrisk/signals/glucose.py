@@ -44,7 +44,7 @@ def glucose_signals(plan: StreamPlan) -> Iterator[Signal]:
         yield Signal(
             f"glucose_{name}",
             f"The {side} blood glucose index: how often and how far readings are {side}.",
-            f"a {side} glucose index of {{}}",
+            f"a {side}-glucose index of {{}}",
             partial(_risk_index, sign),
         )
     yield from among(_checks, _check_signals(plan))

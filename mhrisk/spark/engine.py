@@ -38,11 +38,17 @@ class SparkEngine(Engine):
     def __init__(self, session: SparkSession) -> None:
         self.session, self._context = session, session.sparkContext
         self._release = _release()
+        self._clean_ups: list[Callable[[], object]] = []
 
     @property
     def slots(self) -> int:
         # More than are running, so that a cluster that grows on demand sees some.
         return max(2 * self._context.defaultParallelism, 4)
+
+    def clear(self) -> None:
+        """Removes all that was shared or read so far, which Spark would keep until it stops."""
+        while self._clean_ups:
+            self._clean_ups.pop()()
 
     def call(self, work: Callable[[], Result]) -> Result:
         result: Result = self._first(self._alone(), lambda _: work())
@@ -86,6 +92,7 @@ class SparkEngine(Engine):
             store.rows_of_block[blocks] += rows
             codes.append(merge_levels(levels, own_levels))
             runs.append(kept)
+            self._clean_ups.append(kept.unpersist)
         cached = self._context.union(runs) if runs else self._context.emptyRDD()
         return SparkStore(cached, codes, empty, store.rows_of_block, store.names), levels
 
@@ -145,7 +152,9 @@ class SparkEngine(Engine):
         return self._context.parallelize([None], 1)
 
     def _share(self, value: Any) -> Any:
-        return self._context.broadcast(_ByValue(value))
+        shared = self._context.broadcast(_ByValue(value))
+        self._clean_ups.append(shared.destroy)
+        return shared
 
     def _guarded(self, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return partial(_run_guarded, self._release, work)

@@ -41,7 +41,7 @@ class State(BaseModel):
     copies: dict[str, Copy] = {}  # oldest first
     counts: Counter[str] = Counter()
     problem: str | None = None  # why the source could not be read whole in that batch
-    began: int | None = None  # the date of the first record
+    whole_since: int = -NEVER  # the source never held the records before this date
     closed: int | None = None  # every window that ends by this date has been written
     unpublished: str | None = None  # the last file of scores, which may still have its hidden name
 
@@ -103,5 +103,7 @@ def open_checkpoint(folder: Path, stored: State | None, source: str, grid: Grid)
     if stored and stored.source != source:
         raise InputError(f"{folder} is the checkpoint of the source {stored.source}; {advice}")
     if stored and stored.grid != grid:
-        raise InputError(f"{folder} was started with another origin, or a model of other windows or streams; {advice}")
+        raise InputError(
+            f"{folder} was started with another origin, or a model of other windows, history or streams; {advice}"
+        )
     return Checkpoint(folder, stored or State(source=source, grid=grid))

@@ -1,7 +1,6 @@
 """Scores the windows that have just closed, as `mhrisk score` would from the records kept, and forgets old records."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,35 +9,27 @@ from mhrisk.arrays import NEVER, Flags
 from mhrisk.features import over_features, study_windows
 from mhrisk.model.window_model import WindowModel
 from mhrisk.outreach.window_rows import WindowRows, with_provenance
-from mhrisk.streaming.checkpoint import FORGOTTEN, Checkpoint, State
+from mhrisk.streaming.checkpoint import FORGOTTEN, Checkpoint
 from mhrisk.streaming.intake import look_at
-from mhrisk.study.feeds import feed_problems
+from mhrisk.study.streams import wrong_meters
 from mhrisk.study.survey import Study
 
-# Someone who enrolled longer than this before the first record has a past that the source never held.
-_DAYS_TO_FIRST_RECORD = 7
 
-
-def feed_problem(study: Study, state: State) -> str | None:
-    """Of any window that is about to close. Of the history that a stream starts with, only the latest is checked."""
-    ends = range(study.as_of, study.as_of - 1 if state.closed is None else state.closed, -study.plan.days)
-    return next((problem for end in ends for problem in feed_problems(replace(study, newest_day=end))), None)
-
-
-def first_record(study: Study) -> int:
-    first = np.minimum.reduce([stream.first_day for stream in study.streams.values()])
-    return int(np.maximum(first, study.participants.enrolled).min())
+def in_the_wrong_unit(study: Study) -> Flags:
+    """People whose meters showed as wrong only over several files, when those could no longer be refused."""
+    wrong = np.zeros(len(study.participants), dtype=bool)
+    if "glucose" in study.streams and not study.settings.glucose.unit:
+        wrong[[person for person, *_ in wrong_meters(study.streams["glucose"], study.plan)]] = True
+    return wrong
 
 
 def closed_rows(
     model: WindowModel, study: Study, checkpoint: Checkpoint, left_out: Flags, *, contributions: bool
 ) -> Iterator[pl.DataFrame]:
     state, plan = checkpoint.state, study.plan
-    closed, began = -NEVER if state.closed is None else state.closed, -NEVER if state.began is None else state.began
+    closed, began = -NEVER if state.closed is None else state.closed, state.whole_since
     windows = study_windows(study, latest=(study.as_of - closed) // plan.days + 2)
-    is_whole = (windows.end - plan.history_days + 1 >= began) | (
-        study.participants.enrolled[windows.person] >= began - _DAYS_TO_FIRST_RECORD
-    )
+    is_whole = np.maximum(windows.end - plan.history_days + 1, study.participants.enrolled[windows.person]) >= began
     windows = windows[(windows.end > closed - plan.days) & is_whole & ~left_out[windows.person]]
     forgotten = checkpoint.days_of(FORGOTTEN).with_columns(pl.col("day").cast(pl.Int32).cast(pl.Date))
     for _, rows in over_features(study, windows, model.inputs, WindowRows(model, study.as_of, closed, contributions)):

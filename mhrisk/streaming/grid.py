@@ -1,11 +1,9 @@
 """Where the windows of a stream lie, and how far the records have come."""
 
-import math
 from datetime import date
 from typing import Self
 
 import numpy as np
-import polars as pl
 
 from mhrisk.arrays import Integers, day_number
 from mhrisk.errors import InputError
@@ -13,8 +11,6 @@ from mhrisk.plan import FeaturePlan, Stored
 from mhrisk.study.feeds import USUAL_WEEKS
 
 A_MONDAY = date(1970, 1, 5)
-# It takes this many people to move the clock, so that a few devices with the wrong date cannot.
-_FEWEST_PEOPLE, _SHARE_OF_PEOPLE = 3, 0.01
 # A record's date may be read a day off before its person's time zone is known.
 _SPARE_DAYS = 2
 
@@ -43,9 +39,3 @@ class Grid(Stored):
     def last_ends(self, enrolled: Integers, closed: int) -> Integers:
         """The end of each person's latest closed window."""
         return closed - (closed + 1 - enrolled) % self.days if self.origin is None else np.full_like(enrolled, closed)
-
-
-def date_reached(newest: pl.Series) -> int:
-    """The date that a stream has come to, from each of its people's newest record."""
-    enough = min(max(_FEWEST_PEOPLE, math.ceil(_SHARE_OF_PEOPLE * len(newest))), len(newest))
-    return int(newest.top_k(enough).to_numpy().min())

@@ -14,11 +14,13 @@ from mhrisk.arrays import DAY, NEVER, Integers, day_number
 from mhrisk.errors import InputError
 from mhrisk.plan import FeaturePlan
 from mhrisk.reading.report import TableReport
-from mhrisk.reading.rows import Rows
 from mhrisk.reading.table import ID, Column, TableReader
 from mhrisk.streaming.checkpoint import DAYS_OF_PEOPLE, FORGOTTEN, Checkpoint, Copy
+from mhrisk.study.glucose_values import MG_DL, WRONG_METER, in_wrong_unit
+from mhrisk.study.matching import IdMatcher, Matches
 from mhrisk.study.participants import Participants
-from mhrisk.study.stream_rules import BUILT_IN_COLUMNS, TIMESTAMP, StreamCleaner, stream_columns
+from mhrisk.study.stream_rules import BUILT_IN_COLUMNS, TIMESTAMP, VALUE, StreamCleaner, stream_columns
+from mhrisk.study.streams import count_days
 from mhrisk.study.survey import Study
 
 
@@ -27,6 +29,9 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     files: list[tuple[int, int, int]] = field(default_factory=list)  # a file's place, a last line and a newest day
     people: list[pl.DataFrame] = field(default_factory=list)  # as DAYS_OF_PEOPLE
+    new_on_day: Counter[int] = field(default_factory=Counter)
+    matches: Matches | None = None
+    wrong_meter: str | None = None  # the first such file and line
 
 
 def columns_to_take_in(stream: str, plan: FeaturePlan) -> list[Column]:
@@ -34,14 +39,16 @@ def columns_to_take_in(stream: str, plan: FeaturePlan) -> list[Column]:
     return [ID, TIMESTAMP, *(BUILT_IN_COLUMNS.get(stream) or stream_columns(stream, plan.streams[stream]))]
 
 
-def take_in(study: Study, checkpoint: Checkpoint, copies: Mapping[str, Copy], *, strict: bool) -> list[TableReport]:
-    """Adds the copies to the state, or raises and adds none."""
+def take_in(
+    study: Study, checkpoint: Checkpoint, copies: Mapping[str, Copy], *, strict: bool
+) -> tuple[list[TableReport], Counter[int]]:
+    """Adds the copies to the state, or raises and adds none. Also returns the new records on each date."""
     state, reports, tallies, taken = checkpoint.state, [], [], dict[str, Copy]()
     for stream in state.grid.streams:
         if own := {name: copy for name, copy in copies.items() if copy.stream == stream}:
             report, found = look_at(study, checkpoint, own, stream)
             if strict:
-                report.stop_if_too_faulty()
+                _refuse_faults(study, report, found)
             taken |= _with_reach(own, found)
             reports.append(report)
             tallies += found
@@ -50,7 +57,21 @@ def take_in(study: Study, checkpoint: Checkpoint, copies: Mapping[str, Copy], *,
     replaced = {(copy.origin, copy.extends) for copy in taken.values()}
     state.copies = {name: old for name, old in state.copies.items() if (old.origin, old.digest) not in replaced} | taken
     state.counts = sum((tally.counts for tally in tallies), state.counts)
-    return reports
+    return reports, sum((tally.new_on_day for tally in tallies), Counter[int]())
+
+
+def _refuse_faults(study: Study, report: TableReport, tallies: Sequence[Tally]) -> None:
+    """Now, while the source's file can still be corrected."""
+    matcher = IdMatcher(study.participants, report)
+    for tally in tallies:
+        if tally.wrong_meter:
+            raise InputError(f"{tally.wrong_meter}: {WRONG_METER}")
+        if tally.matches:
+            matcher.absorb(tally.matches)
+    try:
+        matcher.finish(is_whole=False)
+    except InputError as error:
+        raise InputError(f"{error}\n  The new files are {', '.join(report.files[:10])}") from None
 
 
 def look_at(
@@ -97,18 +118,21 @@ def _tally(
     noted_as: str,
     reader: TableReader,
 ) -> Tally:
-    def match(rows: Rows) -> Integers:
-        # Someone may join the participants table after their first records, so those are kept.
-        ids, id_of_row = rows.identifiers()
-        return participants.find(ids)[id_of_row]
+    matcher = IdMatcher(participants, reader.report)
 
     cleaner, tally = StreamCleaner(reader.name, plan, reader.settings.timezone, unit), Tally()
     newest, tomorrow = np.full(len(participants), -NEVER), day_number(date.today()) + 1
     for rows in reader.batches():
         faulty = reader.report.faulty
-        records = cleaner.clean(rows, participants, match)
+        records = cleaner.clean(rows, participants, matcher.find)
         person, day, is_new = records["person"], records["local"] // DAY, rows.lines > seen_lines[rows.file_place]
+        # Someone may join the participants table after their first records, so those are kept.
         known = rows.usable & (person >= 0)
+        if reader.name == "glucose" and not unit:
+            wrong = in_wrong_unit(person[known], records[VALUE + MG_DL][known], plan.meter_low, plan.meter_high)
+            if wrong.any() and not tally.wrong_meter:
+                tally.wrong_meter = f"{rows.file} line {rows.lines[known][wrong][0]}"
+        tally.new_on_day.update(count_days(day[is_new & known]))
         tally.counts += Counter(
             records=int((is_new & rows.usable).sum()),
             late=int((is_new & known & (day <= last_ends[person])).sum()),
@@ -121,4 +145,5 @@ def _tally(
         np.maximum.at(newest, person[noted], day[noted])
     days = pl.DataFrame({"participant_id": participants.ids, "stream": noted_as, "day": newest}, DAYS_OF_PEOPLE)
     tally.people.append(days.filter(pl.col("day") > -NEVER))
+    tally.matches = matcher.matches
     return tally

@@ -1,5 +1,7 @@
 """Checks that each stream is fresh and whole. A late feed looks exactly like everyone stopping at once."""
 
+from typing import Any
+
 import numpy as np
 
 from mhrisk.arrays import DAY, Integers, date_of, sorted_once
@@ -14,7 +16,7 @@ _FEWEST_PEOPLE, _FEWEST_WITH_NO_HISTORY = 5, 20
 _FEWEST_EXPECTED = 15
 _STANDARD_DEVIATIONS = 4
 # A week with less than this share of the busiest one's volume is a trickle, and no guide to the usual.
-_TRICKLE = 0.1
+TRICKLE = 0.1
 
 
 def check_feeds(study: Study) -> None:
@@ -26,6 +28,11 @@ def check_feeds(study: Study) -> None:
 def feed_problems(study: Study) -> list[str]:
     streams = study.streams.values() if study.settings.scoring.check_feeds and study.plan.anchor != "waves" else ()
     return [problem for stream in streams if (problem := _problem(study, stream))]
+
+
+def is_short_of(found: Any, expected: float, share: float) -> Any:
+    """Whether a count, or each of an array of them, is under that share of the usual by more than chance explains."""
+    return (found < share * expected) & (expected - found > _STANDARD_DEVIATIONS * expected**0.5)
 
 
 def _problem(study: Study, stream: Stream) -> str | None:
@@ -42,7 +49,7 @@ def _problem(study: Study, stream: Stream) -> str | None:
     if min(people, enrolled[-study.plan.days :].max()) < _FEWEST_PEOPLE:
         return None
     weekly_active, weekly_enrolled = (daily.reshape(weeks, 7).sum(axis=1) for daily in (active, enrolled))
-    busy = np.flatnonzero(weekly_active > _TRICKLE * weekly_active.max())
+    busy = np.flatnonzero(weekly_active > TRICKLE * weekly_active.max())
     earlier = busy[busy < weeks - recent_weeks][-USUAL_WEEKS:]
     if not len(earlier) and people < _FEWEST_WITH_NO_HISTORY:
         return None
@@ -55,7 +62,7 @@ def _problem(study: Study, stream: Stream) -> str | None:
         )
     for week in range(weeks - 1, weeks - 1 - max(study.plan.days // 7, 1), -1):
         expected, found = usual_rate * weekly_enrolled[week], weekly_active[week]
-        if found < limits.min_volume * expected and expected - found > _STANDARD_DEVIATIONS * expected**0.5:
+        if is_short_of(found, expected, limits.min_volume):
             return (
                 f"{stream.name} is incomplete: in the week to {date_of(first + 7 * week + 6)} its volume is "
                 f"{found / expected:.0%} of the usual; scoring.min_volume allows {limits.min_volume:.0%}"

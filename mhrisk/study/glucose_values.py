@@ -15,13 +15,17 @@ HIGHEST_USABLE = 1000
 SENSOR_LOW, SENSOR_HIGH = 40, 400
 
 # Nobody's readings stay under this in mg/dL, and no meter reads over it in mmol/L.
-_UNIT_BOUNDARY = 35
-_ENOUGH_READINGS = 5
+UNIT_BOUNDARY = 35
+ENOUGH_READINGS = 5
 _OFF_SCALE = re.compile(
     r"[0'\"]*\s*(?:(?P<high>hi|high|above range|>=?\s*[\d.,]+)|lo|low|below range|<=?\s*[\d.,]+)[!'\"]*"
 )
 _HIGH, _LOW = -1e17, -2e17
 _SET_UNIT = 'set glucose.unit to "mg/dL" or "mmol/L"'
+WRONG_METER = (
+    f"this participant's readings look like mmol/L; put them under {MMOL_L}, "
+    'or set glucose.unit = "mg/dL" if they are right'
+)
 
 
 def _read_column(rows: Rows, name: str) -> Floats:
@@ -35,8 +39,8 @@ def _read_column(rows: Rows, name: str) -> Floats:
 
 def _check_unit(values: Floats, name: str, file: str) -> None:
     numbers = values[(values > 0) & np.isfinite(values)]
-    small = numbers < _UNIT_BOUNDARY
-    enough = len(numbers) >= _ENOUGH_READINGS
+    small = numbers < UNIT_BOUNDARY
+    enough = len(numbers) >= ENOUGH_READINGS
     if name == MG_DL and small.any() and small.mean() > 0.9 and (enough or (numbers % 1).any()):
         raise InputError(f"{file}: the values under {MG_DL} look like mmol/L; name the column {MMOL_L}, or {_SET_UNIT}")
     if name == MMOL_L and enough and small.mean() < 0.1:
@@ -73,13 +77,13 @@ def in_wrong_unit(person: Integers, glucose: Floats, low: float, high: float) ->
     def of_person(rows: Flags) -> Integers:
         return np.bincount(person[rows], minlength=person.max(initial=0) + 1)
 
-    small: Flags = (glucose < _UNIT_BOUNDARY) & (glucose != low)
+    small: Flags = (glucose < UNIT_BOUNDARY) & (glucose != low)
     if not small.any():
         return small
     with_decimals = of_person(small & (glucose > 2) & (glucose % 1 > 0))
-    only_small = of_person((glucose >= _UNIT_BOUNDARY) & (glucose != high)) == 0
-    wrong = (with_decimals >= _ENOUGH_READINGS) | (
-        only_small & ((of_person(small) >= _ENOUGH_READINGS) | (with_decimals > 0))
+    only_small = of_person((glucose >= UNIT_BOUNDARY) & (glucose != high)) == 0
+    wrong = (with_decimals >= ENOUGH_READINGS) | (
+        only_small & ((of_person(small) >= ENOUGH_READINGS) | (with_decimals > 0))
     )
     marked: Flags = small & wrong[person]
     return marked

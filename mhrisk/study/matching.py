@@ -40,11 +40,16 @@ class IdMatcher:
 
     def match(self, rows: Rows) -> Integers:
         """Each row's person. Call it after the other columns are read, so that their faults are reported."""
+        person = self.find(rows)
+        rows.skip(person < 0, UNMATCHED)
+        return person
+
+    def find(self, rows: Rows) -> Integers:
+        """Like `match`, but a row of no one's, which gets -1, stays usable."""
         ids, id_of_row = rows.identifiers()
         people = self._participants.find(ids)
         self._unmatched.update(ids[place] for place in np.flatnonzero(people < 0) if ids[place])
         person: Integers = people[id_of_row]
-        rows.skip(person < 0, UNMATCHED)
         self.seen[people[people >= 0]] = True
         self.matched_rows += int(np.count_nonzero(person >= 0))
         return person
@@ -58,8 +63,8 @@ class IdMatcher:
         self.matched_rows += matches.rows
         self._unmatched |= matches.unmatched
 
-    def finish(self) -> None:
-        """A table may cover more people than the study does, so unmatched rows alone are no fault."""
+    def finish(self, *, is_whole: bool = True) -> None:
+        """A table may cover more people than the study does, and a part of one may hold only others."""
         report, everyone = self._report, len(self._participants)
         report.unmatched_ids = len(self._unmatched)
         report.stop_if_too_faulty()
@@ -69,7 +74,11 @@ class IdMatcher:
         matched = f"{report.name}: {self.matched_rows:,} of {report.read:,} rows match a participant_id in participants"
         absent = set(map(loose_id, self._participants.ids.filter(~self.seen)))
         near_misses = sum(loose_id(participant_id) in absent for participant_id in self._unmatched)
-        few_match = self.matched_rows < _FEWEST_ROWS_SHARE * report.read and people < _FEWEST_PEOPLE_SHARE * everyone
+        few_match = (
+            is_whole
+            and self.matched_rows < _FEWEST_ROWS_SHARE * report.read
+            and people < _FEWEST_PEOPLE_SHARE * everyone
+        )
         spelling = f"{near_misses:,} ids differ from a participant's only in leading zeros, letter case or a final .0"
         if near_misses > _MOST_NEAR_MISSES or (near_misses and few_match):
             raise InputError(f"{matched}, and {spelling}. Ids are text: export them the same way in every table")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from mhrisk.plan import FeaturePlan
 from mhrisk.reading.report import TableReport
 from mhrisk.reading.rows import Rows
 from mhrisk.reading.table import TableReader
-from mhrisk.study.glucose_values import MG_DL, MMOL_L, in_wrong_unit
+from mhrisk.study.glucose_values import MG_DL, WRONG_METER, in_wrong_unit
 from mhrisk.study.matching import IdMatcher, Matches
 from mhrisk.study.ordering import in_order_once, take
 from mhrisk.study.participants import Participants
@@ -85,8 +86,15 @@ class _Tally:
 
 
 def read_stream(
-    reader: TableReader, plan: FeaturePlan, participants: Participants, unit: str | None, engine: Engine
+    reader: TableReader,
+    plan: FeaturePlan,
+    participants: Participants,
+    unit: str | None,
+    engine: Engine,
+    *,
+    strict: bool,
 ) -> Stream:
+    """`strict` stops at too many faulty rows, at ids that must be wrong, and at a meter in the wrong unit."""
     name, report, matcher = reader.name, reader.report, IdMatcher(participants, reader.report)
     records_on_day, timed_on_day, first_day = Counter[int](), Counter[int](), np.full(len(participants), NEVER)
 
@@ -102,11 +110,12 @@ def read_stream(
     work = partial(_read_piece, plan, participants.for_reading, unit)
     store, levels = engine.read_records(reader, RecordStore(len(participants), empty), work, gather)
     stream = Stream(name, report, engine, store, levels, records_on_day, first_day, timed_on_day)
-    matcher.finish()
+    if strict:
+        matcher.finish()
     if stream.records_on_day:
         report.first_date, report.last_date = date_of(min(stream.records_on_day)), date_of(max(stream.records_on_day))
-    if name == "glucose" and not unit:
-        _check_each_meter(stream, plan)
+    for _, file, line in wrong_meters(stream, plan) if strict and name == "glucose" and not unit else ():
+        raise InputError(f"{report.files[file]} line {line}: {WRONG_METER}")
     for column, expected in _LEVELS_THAT_SIGNALS_READ.items():
         if name in BUILT_IN_COLUMNS and levels.get(column) and expected.isdisjoint(levels[column]):
             report.note(f"no {column} is {' or '.join(sorted(expected))}; map yours with tables.{name}.recode.{column}")
@@ -139,13 +148,12 @@ def count_days(days: Integers) -> dict[int, int]:
     return {first + int(at): int(counts[at]) for at in np.flatnonzero(counts)}
 
 
-def _check_each_meter(stream: Stream, plan: FeaturePlan) -> None:
-    def first_wrong(records: Records) -> tuple[int, int] | None:
-        wrong = in_wrong_unit(records["person"], records[VALUE + MG_DL], plan.meter_low, plan.meter_high)
-        return (records["file"][wrong][0], records["line"][wrong][0]) if wrong.any() else None
+def wrong_meters(stream: Stream, plan: FeaturePlan) -> Iterator[tuple[int, int, int]]:
+    """Each person whose readings look like mmol/L, with the file and the line of one."""
 
-    for file, line in filter(None, stream.scan(first_wrong, "person", VALUE + MG_DL, *_PLACE)):
-        raise InputError(
-            f"{stream.report.files[file]} line {line}: this participant's readings look like mmol/L; "
-            f'put them under {MMOL_L}, or set glucose.unit = "mg/dL" if they are right'
-        )
+    def one_each(records: Records) -> list[tuple[int, int, int]]:
+        wrong = take(records, in_wrong_unit(records["person"], records[VALUE + MG_DL], plan.meter_low, plan.meter_high))
+        first = take(wrong, np.unique(wrong["person"], return_index=True)[1])
+        return list(zip(*(first[name].tolist() for name in ("person", *_PLACE)), strict=True))
+
+    return chain.from_iterable(stream.scan(one_each, "person", VALUE + MG_DL, *_PLACE))

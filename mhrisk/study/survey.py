@@ -91,7 +91,7 @@ def open_study(
 ) -> Study:
     """`remembered` is a model's plan, which then decides what is read and how it is windowed.
 
-    `files` are each stream's, where they are not the folder's own.
+    `files` are each stream's, where they are not the folder's own. Those have been checked already.
     """
     study = survey_study(folder, overrides, remembered, streams=streams, engine=engine, files=files)
     study.raise_problems()
@@ -175,7 +175,9 @@ def _add_stream(study: Study, name: str, remembered: FeaturePlan | None, paths: 
         reader, stream_plan = opened
         study.reports.append(reader.report)
         plan = _with_stream(study, name, stream_plan)
-        study.streams[name] = read_stream(reader, plan, study.participants, study.settings.glucose.unit, study.engine)
+        study.streams[name] = read_stream(
+            reader, plan, study.participants, study.settings.glucose.unit, study.engine, strict=not paths
+        )
         study.plan = plan
 
 

@@ -1,31 +1,17 @@
-"""Runs every candidate on the same participant folds, and pairs the differences."""
+"""`mhrisk compare` for the ensemble."""
 
-import importlib.util
-import time
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
-from mhrisk.arrays import Flags, Floats
-from mhrisk.atomic import check_replaceable, write_folder
-from mhrisk.errors import InputError
-from mhrisk.extras import how_to_install
-from mhrisk.pages import Figures, as_json, render_page
-from mhrisk.parallel import in_threads
-from mhrisk.progress import SILENT, Advance, Progress
+from mhrisk.pages import Figures
+from mhrisk.progress import SILENT, Progress
 from mhrisk.study.survey import Study
 from training.compare.ablation import ablate
-from training.compare.candidates import Candidate, Given, candidates_for
+from training.compare.candidates import candidates_for
+from training.compare.contest import choose, compared_on
 from training.compare.rule import rule_features
-from training.evaluation.auc import Measure, auc_measure, interval, resampled
-from training.folds import repeated_folds
-from training.instances import Instances, build_cohort
+from training.instances import build_cohort
 from training.labels.verdict import GroundTruth
+from training.threads import one_thread_each
 from training.train import check_classes, define_task
 
 
@@ -46,142 +32,7 @@ def compare(
     instances = instances.labelled()
     check_classes(instances)
     folds, ks = study.settings.evaluation.folds, study.settings.compare.ablation_neighbours
-    with _one_thread_each():
+    with one_thread_each():
         ablated = ablate(task, instances, ks, folds, seed, progress) if ablation else None
     found = compared_on(task, instances, candidates, folds, repeats, seed, progress)
     return {"simulated": study.settings.simulated, **found, "skipped": skipped, "ablation": ablated}
-
-
-@contextmanager
-def _one_thread_each() -> Iterator[None]:
-    """Trials run side by side, and a fit that stops short of converging is still a fair entry."""
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        yield
-
-
-def compared_on(
-    given: Given,
-    instances: Instances,
-    candidates: Mapping[str, Candidate[Given]],
-    folds: int,
-    repeats: int,
-    seed: int,
-    progress: Progress,
-) -> Figures:
-    tested, measures, seconds = repeated_folds(instances, folds, repeats, seed), [], []
-
-    def score_fold(candidate: Candidate[Given], advance: Advance, index: int) -> Floats:
-        scores = candidate.fit(given, instances[~tested[index]], seed + index + 1)(instances[tested[index]])
-        advance(1)
-        return scores
-
-    for name, candidate in candidates.items():
-        started, threads = time.perf_counter(), None if candidate.uses_one_core else 1
-        with _one_thread_each(), progress.stage(name, len(tested)) as advance:
-            scores = in_threads(partial(score_fold, candidate, advance), range(len(tested)), threads)
-        seconds.append(time.perf_counter() - started)
-        measures.append(_mean_auc(instances, tested, scores))
-    people = len(instances.people)
-    aucs, samples = [measure(np.ones(people)) for measure in measures], resampled(measures, people)
-    models = [
-        {
-            "name": name,
-            "description": candidate.description,
-            "auc": aucs[place],
-            "auc_ci": interval(samples[place]),
-            "difference": aucs[place] - aucs[0],
-            "difference_ci": interval(samples[place] - samples[0]),
-            "seconds": round(seconds[place], 1),
-        }
-        for place, (name, candidate) in enumerate(candidates.items())
-    ]
-    return {
-        "participants": people,
-        "case_participants": instances.people_in_class(1),
-        "instances": len(instances),
-        "folds": folds,
-        "repeats": repeats,
-        "reference": next(iter(candidates)),
-        "models": sorted(models, key=lambda model: -model["auc"]),
-        "winner": _winner(list(candidates), aucs, samples),
-    }
-
-
-def _winner(names: Sequence[str], aucs: Sequence[float], samples: Floats) -> str:
-    best = int(np.argmax(aucs))
-    if np.nanquantile(samples[best], 0.025) <= 0.5:
-        return "None is shown to be better than chance."
-    close = [
-        name
-        for place, name in enumerate(names)
-        if place != best and np.nanquantile(samples[best] - samples[place], 0.025) <= 0
-    ]
-    if close:
-        return f"{names[best]} has the highest AUC, but is not shown to beat {', '.join(close)}."
-    return f"{names[best]} wins." if len(names) > 1 else f"{names[best]} is better than chance."
-
-
-def choose(
-    known: Mapping[str, Candidate[Given]], names: Sequence[str] | None
-) -> tuple[dict[str, Candidate[Given]], list[str]]:
-    """The first is the reference: the model that `train` fits, if it is there."""
-    usual = [name for name, candidate in known.items() if candidate.by_default]
-    asked = sorted(dict.fromkeys(name.strip() for name in names or usual), key=lambda name: name != usual[0])
-    if unknown := [name for name in asked if name not in known]:
-        raise InputError(f"--only {unknown[0]}: expected some of {', '.join(known)}")
-    absent = [name for name in asked if (module := known[name].needs) and not importlib.util.find_spec(module)]
-    if absent and names:
-        raise InputError(f"to compare {absent[0]}, {how_to_install('compare')}")
-    return {name: known[name] for name in asked if name not in absent}, absent
-
-
-def _mean_auc(instances: Instances, tested: list[Flags], scores: list[Floats]) -> Measure:
-    """Averaged over folds, not pooled, since one fold's scores need not be on another's scale."""
-    folds = [
-        auc_measure(instances.label[rows], score, instances.group[rows])
-        for rows, score in zip(tested, scores, strict=True)
-    ]
-
-    def measure(weight: Floats) -> float:
-        aucs = [value for fold in folds if not np.isnan(value := fold(weight))]
-        return sum(aucs) / len(aucs) if aucs else np.nan
-
-    return measure
-
-
-def _table(comparison: Figures) -> Iterator[str]:
-    width = max(len(model["name"]) for model in comparison["models"])
-    yield f"{'model':{width}}  {'AUC (95% interval)':22}  {'less ' + comparison['reference']:26}  seconds"
-    for model in comparison["models"]:
-        auc = "{:.3f} ({:.3f} to {:.3f})".format(model["auc"], *model["auc_ci"])
-        difference = "{:+.3f} ({:+.3f} to {:+.3f})".format(model["difference"], *model["difference_ci"])
-        difference = "" if model["name"] == comparison["reference"] else difference
-        yield f"{model['name']:{width}}  {auc}  {difference:26}  {model['seconds']:7.1f}"
-    yield comparison["winner"]
-
-
-def describe(comparison: Figures) -> Iterator[str]:
-    if comparison["simulated"]:
-        yield "Simulated data: nothing here is evidence of accuracy."
-    for part in comparison.get("gaps", [comparison]):
-        if "gap_days" in part:
-            yield f"\nA gap of {part['gap_days']} days, with {part['case_participants']:,} cases"
-        yield from _table(part)
-    for gap in comparison.get("gaps_with_too_few", ()):
-        yield f"\nToo few people have a history before a gap of {gap} days."
-    if comparison["ablation"]:
-        yield f"\n{'partition':16} {'k':>3} {'classifier':14} variant    AUC  sensitivity  specificity     F1"
-        line = "{partition:16} {k:3} {classifier:14} {variant:7}  {auc:.3f}"
-        line += "  {sensitivity:11.3f}  {specificity:11.3f}  {f1:.3f}"
-        yield from (line.format(**row) for row in comparison["ablation"]["results"])
-    if comparison["skipped"]:
-        yield f"For {' and '.join(comparison['skipped'])}, {how_to_install('compare')}"
-
-
-def check_comparison_destination(out: Path) -> None:
-    check_replaceable(out, ("compare.json", "compare.html"))
-
-
-def write_comparison(comparison: Figures, out: Path, template: str = "compare.html") -> None:
-    page = render_page(template, __package__, **comparison)
-    write_folder(out, {"compare.json": as_json(comparison), "compare.html": page})

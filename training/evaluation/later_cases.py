@@ -8,7 +8,7 @@ from training.evaluation.auc import auc, auc_measure, interval, resampled
 from training.evaluation.measures import top_shares
 from training.evaluation.scored import Scored
 from training.evaluation.subgroups import SMALLEST_GROUP
-from training.labels.verdict import UNDATED, GroundTruth
+from training.labels.verdict import CASE_WITHOUT_DATE, GroundTruth
 
 
 def later_cases(scored: Scored, truth: GroundTruth) -> Figures | None:
@@ -18,7 +18,7 @@ def later_cases(scored: Scored, truth: GroundTruth) -> Figures | None:
     first = scored[np.unique(scored.instances.windows.person, return_index=True)[1]]
     person, end, verdicts = first.instances.windows.person, first.instances.windows.end, truth.verdicts
     outcome_known = ~np.isnan(verdicts.label[person]) & (truth.followed_until[person] > end)
-    outcome_known &= (verdicts.case_from[person] != UNDATED) & (truth.followed_until[person] != NEVER)
+    outcome_known &= (verdicts.case_from[person] != CASE_WITHOUT_DATE) & (truth.followed_until[person] != NEVER)
     at_risk = first[(verdicts.doubt_from[person] > end) & outcome_known]
     became = (verdicts.case_from[at_risk.instances.windows.person] != NEVER) * 1.0
     figures: Figures = {"participants": len(became), "became_cases": int(became.sum())}

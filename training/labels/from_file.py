@@ -15,7 +15,7 @@ from mhrisk.reading.table import ID, Column, TableReader
 from mhrisk.study.matching import IdMatcher
 from mhrisk.study.survey import Study
 from training.labels.classes import label_word, settle_classes
-from training.labels.verdict import UNDATED, Assessments, GroundTruth, Verdicts
+from training.labels.verdict import CASE_WITHOUT_DATE, Assessments, GroundTruth, Verdicts
 
 _SCHEMA = {"person": pl.Int32, "day": pl.Int64, "label": pl.Float64, "line": pl.UInt32}
 
@@ -47,7 +47,7 @@ def truth_from_file(study: Study, paths: Sequence[Path], *, is_own_table: bool) 
     table = table.unique(["person", "day", "label"]).sort("person", "day")
     person, day, label = (table[name].to_numpy() for name in ("person", "day", "label"))
     case_from, last_day = np.full(people, NEVER), np.full(people, -NEVER)
-    np.minimum.at(case_from, person[label >= 1], np.minimum(day[label >= 1], UNDATED))
+    np.minimum.at(case_from, person[label >= 1], np.minimum(day[label >= 1], CASE_WITHOUT_DATE))
     np.maximum.at(last_day, person, day)
     observed, is_dated = last_day > -NEVER, bool((day != NEVER).any())
     rule = f"a {score} of {settings.cutoff:g} or more" if score else f"the label {' or '.join(classes[1:]) or 1}"

@@ -14,7 +14,7 @@ from mhrisk.study.survey import Study
 from mhrisk.windows import Windows, windows_ending_on
 from training.labels.from_file import truth_from_file
 from training.labels.from_records import truth_from_records
-from training.labels.verdict import UNDATED, Assessments, GroundTruth, Verdicts
+from training.labels.verdict import CASE_WITHOUT_DATE, Assessments, GroundTruth, Verdicts
 
 
 def find_ground_truth(study: Study, labels_file: Path | None = None) -> GroundTruth | None:
@@ -41,7 +41,7 @@ def label_table(study: Study, truth: GroundTruth) -> pl.DataFrame:
 def known_cases(study: Study, truth: GroundTruth) -> Flags:
     """As of the study's date: someone first treated after it was still to be found."""
     case_from = truth.verdicts.case_from
-    known: Flags = (case_from <= study.as_of) | (case_from == UNDATED)
+    known: Flags = (case_from <= study.as_of) | (case_from == CASE_WITHOUT_DATE)
     return known
 
 

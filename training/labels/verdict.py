@@ -10,7 +10,7 @@ import polars as pl
 from mhrisk.arrays import NEVER, Flags, Floats, Integers
 from training.labels.coverage import Coverage
 
-UNDATED = NEVER - 1  # a case, but the labels do not say since when
+CASE_WITHOUT_DATE = NEVER - 1  # a case, but the labels do not say since when
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_
 
 from mhrisk.arrays import Floats, Integers
 from mhrisk.errors import InputError
-from mhrisk.model.prototypes import FEWEST_PEOPLE
 from mhrisk.pages import Figures
 from mhrisk.parallel import in_threads
+from mhrisk.privacy import FEWEST_PEOPLE
 from mhrisk.settings import SegmentSettings
 
 SEARCH_ROWS = 10_000

@@ -19,11 +19,13 @@ from mhrisk.errors import InputError
 from mhrisk.pages import Figures
 from mhrisk.progress import SILENT, Progress
 from training.choosing import keeping_only
+from training.compare.contest import named_in
 from training.folds import repeated_folds
 from training.segments.assigner import best_of_grid, fit_assigner
 from training.segments.clusters import SEARCH_ROWS, sample_rows
-from training.segments.fitting import Grouping, agreement, repeatable
+from training.segments.fitting import Grouping, agreement
 from training.segments.population import Population
+from training.threads import one_thread_each
 
 Predict = Callable[[Floats], Integers]
 _SUBSET = 5
@@ -55,12 +57,10 @@ def compare_assigners(
     population: Population, names: Sequence[str] | None, repeats: int, seed: int, progress: Progress = SILENT
 ) -> Figures:
     """The clusters, the subset and each candidate's tuning all come from a fold's training people alone."""
-    names = list(dict.fromkeys(name.strip() for name in names or _CANDIDATES))
-    if unknown := [name for name in names if name not in _CANDIDATES]:
-        raise InputError(f"--only {unknown[0]}: expected some of {', '.join(_CANDIDATES)}")
+    names = named_in(_CANDIDATES, names or _CANDIDATES)
     instances, folds = population.instances, population.settings.evaluation.folds
     tests, results = repeated_folds(instances, folds, repeats, seed), defaultdict[tuple[str, str], list[Figures]](list)
-    with repeatable(), progress.stage("Comparing", len(tests)) as advance:
+    with one_thread_each(), progress.stage("Comparing", len(tests)) as advance:
         whole = Grouping.fit(population, instances, seed)
         subset, k = _subset(population, whole), len(whole.centres)
         for tested in tests:

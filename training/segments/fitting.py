@@ -1,33 +1,19 @@
 """OFS-ULR from end to end: clean and scale, cluster, then learn to assign."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
-from threadpoolctl import threadpool_limits
 
 from mhrisk.arrays import Floats, Integers
 from mhrisk.errors import InputError
-from mhrisk.model.prototypes import FEWEST_PEOPLE
 from mhrisk.pages import Figures
+from mhrisk.privacy import FEWEST_PEOPLE
 from training.instances import Instances
 from training.segments.clusters import elbow, find_centres, nearest, people_in_groups, try_each_k
 from training.segments.population import Population
 from training.segments.space import Space
-
-
-@contextmanager
-def repeatable() -> Iterator[None]:
-    """Threads inside one fit would change the order of its sums, so whole fits run side by side instead.
-
-    Groups that a line separates make the regression stop short of converging, which does no harm.
-    """
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        yield
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import polars as pl
 from mhrisk.errors import InputError
 from mhrisk.features import study_features, study_windows
 from mhrisk.frames import as_series
-from mhrisk.model.prototypes import FEWEST_PEOPLE
 from mhrisk.plan import FeaturePlan
+from mhrisk.privacy import FEWEST_PEOPLE
 from mhrisk.progress import Progress
 from mhrisk.reading.report import TableReport
 from mhrisk.settings import Settings
@@ -78,7 +78,7 @@ def table_population(table: PlainTable, settings: Settings, seed: int) -> Popula
     for name in [name for name in types if name not in table.dates and is_identifier(name, table.columns[name])]:
         report.note(f"{name} looks like an identifier, and is not used")
         del types[name]
-    plan = FeaturePlan(days=1, inactivity_days=1, anchor="calendar", attributes=types, streams={})
+    plan = FeaturePlan.without_streams(types)
     features = [
         replace(each, description=f"The column {each.name}{', in seconds since 1970' * (each.name in table.dates)}.")
         for each in _chosen(features_of(plan), settings)

@@ -15,9 +15,10 @@ from training.folds import share_of_people
 from training.segments.assigner import as_stored, fit_assigner
 from training.segments.charts import draw_charts
 from training.segments.clusters import people_in_groups, stability
-from training.segments.fitting import Grouping, agreement, repeatable
+from training.segments.fitting import Grouping, agreement
 from training.segments.population import Population
 from training.segments.words import traits
+from training.threads import one_thread_each
 
 NOT_A_RISK = "A segment is a group of similar windows. It is no risk score and no diagnosis."
 _TESTED_SHARE = 0.2
@@ -29,7 +30,7 @@ _REMEMBERED = {"windows", "participants", "streams", "features", "cleaning", "se
 def segment(population: Population, out: Path, seed: int = 0, progress: Progress = SILENT) -> Figures:
     """Writes the model folder, and returns what is in its `metrics.json`."""
     instances, person = population.instances, population.instances.windows.person
-    with repeatable():
+    with one_thread_each():
         with progress.stage("Finding segments"):
             found = Grouping.fit(population, instances, seed)
             assigner = fit_assigner(found.matrix, found.group, person, seed)

@@ -1,6 +1,7 @@
 """`mhrisk compare` for the sequence model: at each gap, every candidate is fitted anew on the same folds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from mhrisk.plan import FeaturePlan
 from mhrisk.progress import SILENT, Progress
 from mhrisk.signals.catalogue import features_of
 from training.compare.candidates import Candidate
-from training.compare.comparison import choose, compared_on
+from training.compare.contest import choose, compared_on
 from training.compare.estimators import Scorer
 from training.ensemble.fitting import fit_ensemble
 from training.evaluation.scored import score_instances
@@ -20,21 +21,21 @@ from training.instances import FEWEST_PEOPLE_IN_A_CLASS, Instances
 from training.sequence.design import Design
 from training.sequence.embeddings import people_with_each_token
 from training.sequence.fitting import attend, fit_network, split_off
-from training.sequence.index_dates import matched
-from training.sequence.population import Population
+from training.sequence.index_dates import matched, moved_back
+from training.sequence.population import Claimants
 from training.task import Task
 
 _MOST_CODES_COUNTED = 1000
 
 
-def _network(population: Population, instances: Instances, seed: int, *, attends: bool, time: bool) -> Scorer:
+def _network(population: Claimants, instances: Instances, seed: int, *, attends: bool, time: bool) -> Scorer:
     settings = population.study.settings.sequence.model_copy(update={"time": time})
     train, held_out = split_off(Design(population, instances, instances[np.arange(0)]), seed)
     model = fit_network(train, held_out, settings, seed, attends=attends).model
     return lambda test: np.concatenate([part.risk_score for part in attend(model, population, test)])
 
 
-def _code_counts(population: Population, instances: Instances, seed: int) -> Scorer:
+def _code_counts(population: Claimants, instances: Instances, seed: int) -> Scorer:
     timelines, claims = population.timelines, population.timelines.claims
     counted = np.argsort(-people_with_each_token(timelines, instances.windows), kind="stable")[:_MOST_CODES_COUNTED]
     names = [*(f"code_{token}" for token in counted), "other_codes"]
@@ -48,14 +49,14 @@ def _code_counts(population: Population, instances: Instances, seed: int) -> Sco
         columns: dict[str, Floats] = dict(zip(names, counts, strict=True)) | {"records": counts.sum(axis=0)}
         return Instances(columns, rows, some.windows, some.outcome)
 
-    attributes = dict.fromkeys([*names, "records"], "number")
-    plan = FeaturePlan(days=1, inactivity_days=1, anchor="calendar", attributes=attributes, streams={})
+    plan = FeaturePlan.without_streams(dict.fromkeys([*names, "records"], "number"))
     task = Task(plan, features_of(plan), population.study.settings.model)
-    model = fit_ensemble(task, with_counts(instances), seed).model
+    moved = replace(instances, windows=moved_back(population, instances.windows, np.random.default_rng([seed, 12])))
+    model = fit_ensemble(task, with_counts(moved), seed).model
     return lambda test: score_instances(model, with_counts(test)).risk_score
 
 
-_CANDIDATES: dict[str, Candidate[Population]] = {
+_CANDIDATES: dict[str, Candidate[Claimants]] = {
     name: Candidate(description, partial(_network, attends=attends, time=time), uses_one_core=True)
     for name, description, attends, time in (
         ("sequence", "Self-attention, with time", True, True),
@@ -66,7 +67,7 @@ _CANDIDATES: dict[str, Candidate[Population]] = {
 
 
 def compare_sequences(
-    population: Population, names: Sequence[str] | None, repeats: int, seed: int, progress: Progress = SILENT
+    population: Claimants, names: Sequence[str] | None, repeats: int, seed: int, progress: Progress = SILENT
 ) -> Figures:
     settings, own_gap = population.study.settings, population.question.gap_days
     (candidates, _), by_gap, too_few = choose(_CANDIDATES, names), {}, []

@@ -12,17 +12,17 @@ from mhrisk.windows import Windows
 from training.folds import fold_of_row
 from training.instances import FEWEST_PEOPLE_IN_A_CLASS, Instances
 from training.sequence.index_dates import matched, outcome_blind
-from training.sequence.population import Population
+from training.sequence.population import Claimants
 
 
 @dataclass(frozen=True)
 class Design:
-    population: Population
+    population: Claimants
     matched: Instances  # to fit to
     blind: Instances  # to calibrate on
 
     @classmethod
-    def of(cls, population: Population, seed: int) -> Self:
+    def of(cls, population: Claimants, seed: int) -> Self:
         return cls(population, matched(population, population.question.gap_days, seed), outcome_blind(population, seed))
 
     def of_people(self, people: Integers) -> Self:
@@ -56,11 +56,13 @@ class Design:
     def funnel(self) -> list[Figures]:
         population = self.population
         everyone = np.arange(population.timelines.claims.people)
+        is_used = np.isin(everyone, np.union1d(self.matched.people, self.blind.people))
         steps = {
             "In the study": everyone >= 0,
             "Has no claim": population.first_claim <= population.as_of,
             "Never in the cohort": population.timelines.entry_day <= population.as_of,
-            "Too short a history or follow-up": np.isin(everyone, np.union1d(self.matched.people, self.blind.people)),
+            "Had the outcome too early, or on no real date": is_used | (population.outcome_day == NEVER),
+            "Too short a history, follow-up or coverage": is_used,
         }
         left = np.logical_and.accumulate([*steps.values()]).sum(axis=1).tolist()
         return [

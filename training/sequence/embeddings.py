@@ -1,4 +1,4 @@
-"""The vocabulary, and skip-gram vectors for it, from the histories that training sees and nothing else."""
+"""The vocabulary, and skip-gram vectors for it from the histories that training sees and nothing else."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from mhrisk.arrays import ranges, sorted_once
 from mhrisk.errors import InputError
-from mhrisk.model.prototypes import FEWEST_PEOPLE
+from mhrisk.privacy import FEWEST_PEOPLE
+from mhrisk.sequence.claims import Claims
 from mhrisk.sequence.timelines import UNKNOWN, History, Timelines
 from mhrisk.windows import Windows
 
@@ -29,6 +30,12 @@ def vocabulary_of(timelines: Timelines, windows: Windows) -> list[str]:
     if not len(common):
         raise InputError(f"no code is in the histories of {FEWEST_PEOPLE} people, so there is nothing to learn from")
     return [timelines.claims.tokens[token] for token in common]
+
+
+def common_systems(claims: Claims) -> list[str]:
+    names, system = np.unique([token.partition(":")[0] for token in claims.tokens], return_inverse=True)
+    pairs = sorted_once(claims.person.astype(np.int64) * len(names) + system[claims.token])
+    return list(map(str, names[np.bincount(pairs % len(names), minlength=len(names)) >= FEWEST_PEOPLE]))
 
 
 def skip_gram(histories: Sequence[History], codes: int, size: int, seed: int) -> NDArray[np.float32]:

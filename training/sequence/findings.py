@@ -24,7 +24,7 @@ from training.sequence.attention_map import attention_map, attention_sums
 from training.sequence.design import Design
 from training.sequence.fitting import attend
 from training.sequence.index_dates import matched
-from training.sequence.population import Population
+from training.sequence.population import Claimants
 
 # Models, each with the people that it is tested on.
 Testers = Sequence[tuple[SequenceModel, Integers]]
@@ -35,6 +35,7 @@ _MATCHED = (
     "Cases are over-represented, so its precision flatters and its probabilities look too low."
 )
 _GIVES_AWAY = 0.6
+_CASES_TO_CALIBRATE = 20
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class _Tested:
     attention: list[pl.DataFrame]
 
 
-def _test(testers: Testers, population: Population, instances: Instances, *, with_attention: bool = False) -> _Tested:
+def _test(testers: Testers, population: Claimants, instances: Instances, *, with_attention: bool = False) -> _Tested:
     columns, attention, unknown, records = np.zeros((3, len(instances))), [], 0, 0
     for model, people in testers:
         rows = np.flatnonzero(np.isin(instances.windows.person, people))
@@ -58,7 +59,7 @@ def _test(testers: Testers, population: Population, instances: Instances, *, wit
     return _Tested([columns[0], columns[1], columns[2] == 1], unknown / records, attention)
 
 
-def _figures(population: Population, instances: Instances, tested: _Tested, method: str) -> Figures:
+def _figures(population: Claimants, instances: Instances, tested: _Tested, method: str) -> Figures:
     """The model stores no demographics, so their baseline is cross-validated on the set itself."""
     plan, baseline = population.study.plan, np.zeros(len(instances))
     fold = fold_of_row(instances, 5, np.random.default_rng(0))
@@ -147,6 +148,8 @@ def doubts_of(findings: Figures) -> list[str]:
                 f"Controls could not be matched well: the {name.replace('_', ' ')} alone tells them from cases "
                 f"(AUC {max(alone, 1 - alone):.2f}), so held_out may flatter."
             )
+    if (cases := own.get("cases_to_calibrate_on", _CASES_TO_CALIBRATE)) < _CASES_TO_CALIBRATE:
+        doubts.append(f"The probabilities were calibrated on only {cases} cases. Use the ranking, not the numbers.")
     if own["unknown_share"] > 0.2:
         doubts.append(f"{own['unknown_share']:.0%} of the records have a code that the model does not know.")
     return [*doubts, "A claim shows what was billed. Someone who does not seek care leaves no trace, and scores lower."]

@@ -1,14 +1,15 @@
 """One sequence model from some people: vocabulary, embeddings, network, then calibration on those held out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mhrisk.arrays import NEVER
 from mhrisk.extras import require_extra
 from mhrisk.model.manifest import Manifest
-from mhrisk.model.manifest_parts import Sequence
+from mhrisk.model.manifest_parts import StoredSequence
 from mhrisk.model.sequence_model import Attended, SequenceModel
 from mhrisk.plan import FeaturePlan
 from mhrisk.sequence.timelines import numbered
@@ -16,19 +17,21 @@ from mhrisk.settings import SequenceSettings
 from training.ensemble.calibration import choose_threshold, fit_calibration
 from training.instances import Instances
 from training.sequence.design import Design
-from training.sequence.embeddings import skip_gram, vocabulary_of
-from training.sequence.population import Population
+from training.sequence.embeddings import common_systems, skip_gram, vocabulary_of
+from training.sequence.index_dates import moved_back
+from training.sequence.population import Claimants
 
 _PARTS = 5  # one is held out
 _HISTORIES_AT_ONCE = 5000
 # A history gets no score if more of its codes are unknown than this, and than in nearly all of training.
-_UNKNOWN_SHARE, _NEARLY_ALL = 0.5, 0.99
+_UNKNOWN_SHARE, _NEARLY_ALL = 0.25, 0.99
 
 
 @dataclass(frozen=True)
 class Fitted:
     model: SequenceModel
     losses: list[float]
+    cases_to_calibrate_on: int = 0
 
 
 def require_pytorch() -> None:
@@ -49,24 +52,30 @@ def fit_network(
 
     timelines = train.population.timelines
     vocabulary = vocabulary_of(timelines, train.matched.windows)
-    fitted_to, stopped_by = (
-        timelines.histories(each.matched.windows.person, each.matched.windows.end, numbered(vocabulary))
-        for each in (train, held_out)
+    numbers, random = numbered(vocabulary), np.random.default_rng([seed, 12])
+
+    def draw(design: Design) -> NDArray[np.object_]:
+        windows = moved_back(design.population, design.matched.windows, random)
+        return timelines.histories(windows.person, windows.end, numbers)
+
+    vectors, stopped_by = (
+        skip_gram(draw(train).tolist(), len(vocabulary), settings.embedding_size, seed),
+        draw(held_out),
     )
-    vectors = skip_gram(fitted_to.tolist(), len(vocabulary), settings.embedding_size, seed)
     trainer = Trainer(vectors, settings, seed, attends=attends)
-    losses = trainer.fit(fitted_to, train.matched.label, stopped_by, held_out.matched.label)
+    losses = trainer.fit(lambda: draw(train), train.matched.label, stopped_by, held_out.matched.label)
     unknown = np.quantile([history.unknown / len(history.codes) for history in stopped_by], _NEARLY_ALL)
     manifest = Manifest(
         kind="sequence",
-        plan=FeaturePlan(days=settings.history_days, inactivity_days=1, anchor="calendar", attributes={}, streams={}),
+        plan=FeaturePlan.without_streams({}, settings.history_days),
         inputs=[],
         features=[],
         summaries={},
         training_participants=len(train.matched.people),
-        sequence=Sequence(
+        sequence=StoredSequence(
             question=timelines.question,
             vocabulary=vocabulary,
+            systems=common_systems(timelines.claims),
             max_unknown_share=round(float(np.clip(unknown, _UNKNOWN_SHARE, _NEARLY_ALL)), 2),
         ),
     )
@@ -82,10 +91,10 @@ def fit_sequence(design: Design, seed: int) -> Fitted:
         "threshold": choose_threshold(scores, blind.label, settings.model),
     }
     fitted.model.manifest = fitted.model.manifest.model_copy(update=learnt)
-    return fitted
+    return replace(fitted, cases_to_calibrate_on=blind.people_in_class(1))
 
 
-def attend(model: SequenceModel, population: Population, instances: Instances) -> Iterator[Attended]:
+def attend(model: SequenceModel, population: Claimants, instances: Instances) -> Iterator[Attended]:
     """Through the code that serves, some at a time. A history of unknown codes is scored too, so that none is lost."""
     for rows in np.array_split(np.arange(len(instances)), len(instances) // _HISTORIES_AT_ONCE + 1):
         windows = instances.windows[rows]

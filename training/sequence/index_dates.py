@@ -3,8 +3,9 @@
 import numpy as np
 
 from mhrisk.arrays import NEVER, Integers, ranges
+from mhrisk.windows import Windows
 from training.instances import Instances
-from training.sequence.population import Population
+from training.sequence.population import Claimants
 
 _MOST_CONTROLS_FOR_A_CASE = 10
 _TRIES = 150
@@ -12,15 +13,16 @@ _DAYS_OBSERVED_APART = 21
 _MOST_BLIND_DATES = 300_000
 
 
-def matched(population: Population, gap: int, seed: int) -> Instances:
+def matched(population: Claimants, gap: int, seed: int) -> Instances:
     """The paper's design: each case up to `gap` days before the outcome, and controls on the dates of random cases.
 
     A control has been observed for as long as their case, and is followed as far, so neither says who is which.
     """
     random, outcome = np.random.default_rng([seed, 7, gap]), population.outcome_day
     cases = np.flatnonzero(outcome != NEVER)
-    cases = cases[population.can_ask(cases, outcome[cases] - gap - 1)]
     ends = outcome[cases] - gap - 1
+    is_seen = population.can_ask(cases, ends) & (population.followed_until(cases, ends) > ends + gap)
+    cases, ends = cases[is_seen], ends[is_seen]
     controls, dates = _controls(population, cases, ends, gap, random, on_same_date=True)
     if len(controls) < len(cases) / 2:
         # Where each person's dates were shifted to hide them, no one shares a date, and a date says nothing.
@@ -31,7 +33,7 @@ def matched(population: Population, gap: int, seed: int) -> Instances:
 
 
 def _controls(
-    population: Population,
+    population: Claimants,
     cases: Integers,
     ends: Integers,
     gap: int,
@@ -61,11 +63,27 @@ def _controls(
     return np.concatenate(people), np.concatenate(dates)
 
 
-def outcome_blind(population: Population, seed: int) -> Instances:
+def moved_back(population: Claimants, windows: Windows, random: np.random.Generator) -> Windows:
+    """Each by a random part of the horizon, as far as leaves enough claims. Models are fitted to these.
+
+    In use, the outcome is anywhere in the horizon. And a date that is exactly the gap before a visit would give the
+    cases away wherever visits are regular.
+    """
+    claims, question = population.timelines.claims, population.question
+    enough_on = claims.day[
+        claims.places_after(windows.person, population.first_claim[windows.person] - 1) + question.min_records - 1
+    ]
+    room = np.minimum(windows.end - enough_on + 1, question.horizon_days)
+    end = windows.end - random.integers(room)
+    first, stop = population.timelines.seen(windows.person, end)
+    return Windows(windows.person, np.where(stop > first, end, windows.end), windows.days)
+
+
+def outcome_blind(population: Claimants, seed: int) -> Instances:
     """Dates a horizon apart, from a random start for each person: the dates on which the model will really be asked.
 
-    Someone whose outcome falls within the gap is left out. Follow-up that ends within the horizon shows only a part of
-    the outcomes, so the same part of the others is kept, as in a life table.
+    Someone whose outcome falls within the gap is left out. Follow-up that ends half way through the horizon shows
+    half of the outcomes, so such a date with no outcome is kept half of the time, as in a life table.
     """
     random, gap, horizon = (
         np.random.default_rng([seed, 8]),
@@ -76,15 +94,16 @@ def outcome_blind(population: Population, seed: int) -> Instances:
     can_ask = population.can_ask(person, end)
     person, end = person[can_ask], end[can_ask]
     opens, outcome, followed = end + gap, population.outcome_day[person], population.followed_until(person, end)
-    is_case = (outcome > opens) & (outcome <= opens + horizon)
-    # Counted even after `left_on` or the end of coverage, which the outcome itself may have brought about.
-    is_control = (outcome > opens + horizon) & (random.random(len(end)) * horizon < followed - opens)
+    is_case = (outcome > opens) & (outcome <= np.minimum(opens + horizon, followed))
+    is_control = (outcome > np.minimum(opens + horizon, followed)) & (
+        random.random(len(end)) * horizon < followed - opens
+    )
     kept = np.flatnonzero(is_case | is_control)
     kept = random.choice(kept, min(len(kept), _MOST_BLIND_DATES), replace=False)
     return population.instances(person[kept], end[kept], is_case[kept])
 
 
-def _grid(population: Population, random: np.random.Generator) -> tuple[Integers, Integers]:
+def _grid(population: Claimants, random: np.random.Generator) -> tuple[Integers, Integers]:
     """From each person's first claim until a history after their last, when they can no longer have one."""
     claims, step = population.timelines.claims, population.question.horizon_days
     people = np.flatnonzero(population.first_claim <= population.as_of)

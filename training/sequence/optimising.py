@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -83,13 +83,17 @@ class Trainer:
         return margins
 
     def fit(
-        self, histories: NDArray[np.object_], label: Floats, held_out: NDArray[np.object_], held_out_label: Floats
+        self,
+        draw: Callable[[], NDArray[np.object_]],
+        label: Floats,
+        held_out: NDArray[np.object_],
+        held_out_label: Floats,
     ) -> list[float]:
         """Leaves the network at its best epoch, and returns each epoch's loss on those held out."""
         losses: list[float] = []
         best, kept, waited = math.inf, self.network.state_dict(), 0
         while len(losses) < self._epochs and waited < _PATIENCE:
-            self.epoch(histories, label)
+            self.epoch(draw(), label)
             errors = np.logaddexp(0, self.margins(held_out) * (1 - 2 * held_out_label))
             losses.append(float(np.mean([errors[held_out_label == value].mean() for value in set(held_out_label)])))
             waited = 0 if losses[-1] < best - _SMALLEST_GAIN else waited + 1

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from mhrisk.arrays import NEVER, Flags, Integers
+from mhrisk.code_sets import CodeSet
 from mhrisk.errors import InputError
 from mhrisk.model.manifest_parts import Question
 from mhrisk.sequence.table import read_claims
@@ -41,7 +42,7 @@ def question_of(study: Study) -> Question:
 
 
 @dataclass(frozen=True)
-class Population:
+class Claimants:
     study: Study
     timelines: Timelines
     as_of: int
@@ -50,6 +51,9 @@ class Population:
     @classmethod
     def read(cls, study: Study, question: Question) -> Self:
         claims, as_of = read_claims(study)
+        for pattern in (*study.settings.outcome.codes, *study.settings.cohort.codes):
+            if not any(map(CodeSet([pattern.removeprefix("-")]).__contains__, claims.tokens)):
+                study.reports[-1].note(f"no claim matches {pattern}")
         return cls(study, Timelines(claims, Rules(question)), as_of, read_coverage(study, ["claims"]))
 
     @property

@@ -17,7 +17,7 @@ from training.report.page import reports_of
 from training.sequence.design import Design
 from training.sequence.findings import doubts_of, gather
 from training.sequence.fitting import Fitted, fit_sequence
-from training.sequence.population import Population
+from training.sequence.population import Claimants
 
 _REMEMBERED = {
     "model": {"kind", "threshold", "target_sensitivity", "share_flagged"},
@@ -28,7 +28,7 @@ _REMEMBERED = {
 }
 
 
-def train_sequence(population: Population, out: Path, seed: int = 0, progress: Progress = SILENT) -> Figures:
+def train_sequence(population: Claimants, out: Path, seed: int = 0, progress: Progress = SILENT) -> Figures:
     """Writes the model folder, and returns what is in its `metrics.json`."""
     design, study = Design.of(population, seed), population.study
     design.check_enough()
@@ -47,14 +47,14 @@ def train_sequence(population: Population, out: Path, seed: int = 0, progress: P
         how = f"{len(folds)} folds by participant, with embeddings, stopping and calibration repeated in each."
         testers = [(fitted.model, people) for fitted, people in zip(tested, folds, strict=True)]
         findings = gather(shipped.model.manifest, testers, design, how, seed)
-        findings["sequence"]["losses"] = shipped.losses
+        findings["sequence"] |= {"losses": shipped.losses, "cases_to_calibrate_on": shipped.cases_to_calibrate_on}
         manifest = seal(shipped.model.manifest, shipped.model.files, study, _REMEMBERED, seed, findings)
         findings |= {"model_version": manifest.model_version, "verdict": verdict(findings, doubts_of(findings), CLAIMS)}
         write_model_folder(out, manifest, shipped.model.files, reports_of(findings))
     return findings
 
 
-def evaluate_sequence(model: SequenceModel, population: Population, out: Path, progress: Progress = SILENT) -> Figures:
+def evaluate_sequence(model: SequenceModel, population: Claimants, out: Path, progress: Progress = SILENT) -> Figures:
     design, everyone = Design.of(population, 0), np.arange(population.timelines.claims.people)
     design.check_enough(1)
     is_same, doubt = overlap_doubt(model.manifest, population.study)

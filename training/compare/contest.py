@@ -1,0 +1,115 @@
+"""Runs every candidate on the same participant folds, and pairs the differences."""
+
+import importlib.util
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from mhrisk.arrays import Flags, Floats
+from mhrisk.errors import InputError
+from mhrisk.extras import how_to_install
+from mhrisk.pages import Figures
+from mhrisk.parallel import in_threads
+from mhrisk.progress import Advance, Progress
+from training.compare.candidates import Candidate, Given
+from training.evaluation.auc import Measure, auc_measure, interval, resampled
+from training.folds import repeated_folds
+from training.instances import Instances
+from training.threads import one_thread_each
+
+
+def compared_on(
+    given: Given,
+    instances: Instances,
+    candidates: Mapping[str, Candidate[Given]],
+    folds: int,
+    repeats: int,
+    seed: int,
+    progress: Progress,
+) -> Figures:
+    tested, measures, seconds = repeated_folds(instances, folds, repeats, seed), [], []
+
+    def score_fold(candidate: Candidate[Given], advance: Advance, index: int) -> Floats:
+        scores = candidate.fit(given, instances[~tested[index]], seed + index + 1)(instances[tested[index]])
+        advance(1)
+        return scores
+
+    for name, candidate in candidates.items():
+        started, threads = time.perf_counter(), None if candidate.uses_one_core else 1
+        with one_thread_each(), progress.stage(name, len(tested)) as advance:
+            scores = in_threads(partial(score_fold, candidate, advance), range(len(tested)), threads)
+        seconds.append(time.perf_counter() - started)
+        measures.append(_mean_auc(instances, tested, scores))
+    people = len(instances.people)
+    aucs, samples = [measure(np.ones(people)) for measure in measures], resampled(measures, people)
+    models = [
+        {
+            "name": name,
+            "description": candidate.description,
+            "auc": aucs[place],
+            "auc_ci": interval(samples[place]),
+            "difference": aucs[place] - aucs[0],
+            "difference_ci": interval(samples[place] - samples[0]),
+            "seconds": round(seconds[place], 1),
+        }
+        for place, (name, candidate) in enumerate(candidates.items())
+    ]
+    return {
+        "participants": people,
+        "case_participants": instances.people_in_class(1),
+        "instances": len(instances),
+        "folds": folds,
+        "repeats": repeats,
+        "reference": next(iter(candidates)),
+        "models": sorted(models, key=lambda model: -model["auc"]),
+        "winner": _winner(list(candidates), aucs, samples),
+    }
+
+
+def _winner(names: Sequence[str], aucs: Sequence[float], samples: Floats) -> str:
+    best = int(np.argmax(aucs))
+    if np.nanquantile(samples[best], 0.025) <= 0.5:
+        return "None is shown to be better than chance."
+    close = [
+        name
+        for place, name in enumerate(names)
+        if place != best and np.nanquantile(samples[best] - samples[place], 0.025) <= 0
+    ]
+    if close:
+        return f"{names[best]} has the highest AUC, but is not shown to beat {', '.join(close)}."
+    return f"{names[best]} wins." if len(names) > 1 else f"{names[best]} is better than chance."
+
+
+def named_in(known: Collection[str], names: Iterable[str]) -> list[str]:
+    asked = list(dict.fromkeys(name.strip() for name in names))
+    if unknown := [name for name in asked if name not in known]:
+        raise InputError(f"--only {unknown[0]}: expected some of {', '.join(known)}")
+    return asked
+
+
+def choose(
+    known: Mapping[str, Candidate[Given]], names: Sequence[str] | None
+) -> tuple[dict[str, Candidate[Given]], list[str]]:
+    """The first is the reference: the model that `train` fits, if it is there."""
+    usual = [name for name, candidate in known.items() if candidate.by_default]
+    asked = sorted(named_in(known, names or usual), key=lambda name: name != usual[0])
+    absent = [name for name in asked if (module := known[name].needs) and not importlib.util.find_spec(module)]
+    if absent and names:
+        raise InputError(f"to compare {absent[0]}, {how_to_install('compare')}")
+    return {name: known[name] for name in asked if name not in absent}, absent
+
+
+def _mean_auc(instances: Instances, tested: list[Flags], scores: list[Floats]) -> Measure:
+    """Averaged over folds, not pooled, since one fold's scores need not be on another's scale."""
+    folds = [
+        auc_measure(instances.label[rows], score, instances.group[rows])
+        for rows, score in zip(tested, scores, strict=True)
+    ]
+
+    def measure(weight: Floats) -> float:
+        aucs = [value for fold in folds if not np.isnan(value := fold(weight))]
+        return sum(aucs) / len(aucs) if aucs else np.nan
+
+    return measure
