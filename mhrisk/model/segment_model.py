@@ -5,9 +5,25 @@ from typing import Any
 import numpy as np
 
 from mhrisk.arrays import Floats, Integers
+from mhrisk.compiled import compiled
 from mhrisk.model.manifest import Manifest
 from mhrisk.model.predictions import Assignments
 from mhrisk.model.window_model import Scale, WindowModel
+
+
+@compiled
+def _terms_of_numbers(matrix: Floats, ranges: Floats, slopes: Floats) -> Floats:
+    """The logits are a sum of one term for each input, each with a training mean of 0: the exact Shapley values."""
+    terms, centred = np.empty((len(matrix), *slopes.shape)), np.empty(matrix.shape[1])
+    for row in range(len(matrix)):
+        for place in range(len(centred)):
+            value = matrix[row, place]
+            held = min(max(value, ranges[0, place]), ranges[2, place])
+            centred[place] = held - ranges[1, place] if value == value else 0.0
+        for segment in range(len(slopes)):
+            for place in range(len(centred)):
+                terms[row, segment, place] = centred[place] * slopes[segment, place]
+    return terms
 
 
 class SegmentModel(WindowModel):
@@ -18,7 +34,7 @@ class SegmentModel(WindowModel):
         names, self.stored = self.encoder.names, stored
         self.names = [segment.name for segment in stored.groups]
         self._base_values = np.array([segment.base_value for segment in stored.groups])
-        self._low, self._mean, self._high = np.array([stored.ranges.get(name, [0.0] * 3) for name in names]).T
+        self._ranges = np.array([stored.ranges.get(name, [0.0] * 3) for name in names]).T.copy()
         self._slopes = np.array([[segment.slopes.get(name, 0.0) for name in names] for segment in stored.groups])
         # By level and segment. The last level is "missing".
         self._effects = {
@@ -32,10 +48,7 @@ class SegmentModel(WindowModel):
         status = self._status(raw, status)
         matrix, imputed = self.preparation.apply(raw)
         missing = np.isnan(matrix)
-        centred = np.where(missing, 0, np.clip(matrix, self._low, self._high) - self._mean)
-        # The logits are a sum of one term for each input, each with a training mean of 0. So the terms are the exact
-        # Shapley values.
-        terms = np.ascontiguousarray(centred)[:, None, :] * self._slopes
+        terms = _terms_of_numbers(np.array(matrix, order="C"), self._ranges, self._slopes)
         for place, effects in self._effects.items():
             terms[:, :, place] = effects[np.where(missing[:, place], -1, matrix[:, place]).astype(np.intp)]
         terms[status != 0] = np.nan
