@@ -151,7 +151,7 @@ def standalone_cluster(folder):
             return process
 
         def state():
-            with suppress(httpx.TransportError):
+            with suppress(httpx.TransportError, ValueError):  # at first it answers with a page of HTML
                 return httpx.get(f"http://127.0.0.1:{page}/json/", trust_env=False).json()
             return {}
 
