@@ -12,8 +12,10 @@ from tests.support import ROOT, table_from
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_released_format_scores_as_it_did(version, tmp_path):
-    stored = ROOT / f"tests/formats/{version}"
+@pytest.mark.parametrize("kind", [".", "segments", pytest.param("sequence", marks=pytest.mark.slow)])
+def test_a_released_format_scores_as_it_did(version, kind, tmp_path):
+    stored = ROOT / f"tests/formats/{version}" / kind
     expected = pl.read_csv(stored / "scores.csv")
     found = table_from("score", stored / "model", stored / "study", folder=tmp_path)
-    assert_frame_equal(found.select(expected.columns), expected, rel_tol=1e-9)
+    # A network is in single precision, and its last digits depend on the processor.
+    assert_frame_equal(found.select(expected.columns), expected, rel_tol=1e-4 if kind == "sequence" else 1e-9)
