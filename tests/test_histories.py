@@ -148,6 +148,11 @@ def test_blind_dates_give_the_true_chance_though_many_leave(tmp_path):
     pl.concat([visits, outcomes]).with_columns(system=pl.lit("cpt")).write_csv(tmp_path / "claims.csv")
     label = outcome_blind(population_of(tmp_path, "sequence.min_records=1"), 0).label
     assert label.mean() == pytest.approx(1 - (1 - daily) ** 90, rel=0.08)
+    # Coverage that is known for only some people, and only for a while, must not keep the others' outcomes.
+    covered = {"participant_id": ids[::2], "starts_on": START + timedelta(30), "ends_on": START + timedelta(400)}
+    pl.DataFrame(covered).write_csv(tmp_path / "coverage.csv")
+    label = outcome_blind(population_of(tmp_path, "sequence.min_records=1"), 0).label
+    assert label.mean() == pytest.approx(1 - (1 - daily) ** 90, rel=0.15)
 
 
 def test_no_one_is_followed_past_the_end_of_their_coverage(study, tmp_path):

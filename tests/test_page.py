@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import mhrisk
-from tests.support import QUICK, eventually, run, serving
+from tests.support import QUICK, ROOT, eventually, run, serving
 
 pytestmark = pytest.mark.slow
 
@@ -417,6 +417,12 @@ def test_segments_are_never_shown_as_risks(page, expect, simulated_study, eligib
         expect(page.locator("#probability")).to_have_text(f"{expected.filter(like='probability_').iloc[0].max():.1%}")
         text = page.inner_text("main").replace("no risk score", "").lower()
     assert not re.search(r"risk score|flag|\bnan\b|undefined", text)
+
+
+def test_a_sequence_model_points_to_its_own_route(page, expect, tmp_path):
+    with serving(ROOT / "tests/formats/1/sequence/model", tmp_path) as server:
+        page.goto(server.url)
+        expect(page.locator("#error")).to_contain_text("/predict/records")
 
 
 def test_the_docs_render_with_nothing_from_outside(page, server, expect, console_errors):
