@@ -30,10 +30,10 @@ def atomic_file(target: Path) -> Iterator[Path]:
     with _staging_area(target) as area:
         draft = area / target.name
         yield draft
-        if target.exists():
-            shutil.copymode(target, draft)
         with draft.open("rb+") as written:
             os.fsync(written.fileno())  # or a power cut could leave the new name with no content
+        if target.exists():
+            shutil.copymode(target, draft)  # last, since the mode may be read-only
         draft.replace(target)
 
 

@@ -207,3 +207,12 @@ def test_light_paths_import_nothing_heavy(code, absent, model_folder):
     imported = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
     assert "app" in imported
     assert set(absent.split()).isdisjoint(imported)
+
+
+def test_a_read_only_file_is_replaced_and_stays_read_only(tmp_path):
+    target = tmp_path / "file"
+    target.write_text("old")
+    target.chmod(0o400)
+    with atomic_file(target) as draft:
+        draft.write_text("new")
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", 0o400)
