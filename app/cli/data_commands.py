@@ -53,11 +53,11 @@ def check(
     overrides: Overrides = None,
 ) -> None:
     """Say what was read, what was set aside and why, and list every problem."""
-    from mhrisk.study.survey import survey_study
+    from mhrisk.study.survey import open_study
     from mhrisk.writing import write_table
     from training.check import check_study, faults_table
 
-    study = survey_study(folder, overrides or ())
+    study = open_study(folder, overrides or (), keep_problems=True)
     echo("\n".join(check_study(study, labels)))
     if faults:
         study.check_not_read(faults)

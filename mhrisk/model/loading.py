@@ -18,14 +18,14 @@ def load_model(path: str | PathLike[str]) -> AnyModel:
     """Checks and loads a model folder. Raises `mhrisk.InputError` if it is not whole."""
     manifest, files = read_model_folder(Path(path))
     try:
-        return build_model(manifest, files)
+        return _build_model(manifest, files)
     except InputError:
         raise
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def build_model(manifest: Manifest, files: Mapping[str, bytes]) -> AnyModel:
+def _build_model(manifest: Manifest, files: Mapping[str, bytes]) -> AnyModel:
     if manifest.kind == "segments":
         return SegmentModel(manifest)
     if manifest.kind == "sequence":

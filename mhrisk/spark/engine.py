@@ -26,7 +26,7 @@ from mhrisk.spark.shuffle import SparkStore, by_person, delivered, merge_levels,
 from mhrisk.study.store import BLOCK, RecordStore
 from mhrisk.study.stream_rules import Levels, Records
 
-_FILES_OPENED_TOGETHER = 200
+_FILES_IN_A_TASK = 200
 # What a task returns, and the records that it leaves on its executor.
 Outcome = tuple[Any, list[tuple[int, bytes]]]
 
@@ -54,18 +54,22 @@ class SparkEngine(Engine):
         result: Result = self._first(self._alone(), lambda _: work())
         return result
 
+    def for_each_file(self, work: Callable[[Any], Result], files: Sequence[Any]) -> list[Result]:
+        """Many to a task, since starting one costs more than a small file does."""
+        groups = [files[at : at + _FILES_IN_A_TASK] for at in range(0, len(files), _FILES_IN_A_TASK)]
+
+        def on_an_executor(group: Sequence[Any]) -> list[Result]:
+            return self.call(lambda: [work(file) for file in group])
+
+        return [result for results in in_threads(on_an_executor, groups, self.slots) for result in results]
+
     def hold(self, value: Any) -> Callable[..., Any]:
         shared = self._share(value)
         return lambda function, *arguments: self.call(lambda: function(shared.value, *arguments))
 
     def open_files(self, open_one: Callable[[Path], TableFile], paths: Sequence[Path]) -> list[TableFile]:
         size, here = self.piece_bytes, Path.cwd()
-        groups = [paths[at : at + _FILES_OPENED_TOGETHER] for at in range(0, len(paths), _FILES_OPENED_TOGETHER)]
-
-        def outline(group: Sequence[Path]) -> list[TableFile]:
-            return self.call(lambda: [_outline(open_one, here / path, size) for path in group])
-
-        return [file for files in in_threads(outline, groups, self.slots) for file in files]
+        return self.for_each_file(lambda path: _outline(open_one, here / path, size), paths)
 
     def read(self, reader: TableReader, work: Callable[[TableReader], Result]) -> Iterator[Result]:
         for result, kept in self._read(reader, lambda own, _: (work(own), [])):

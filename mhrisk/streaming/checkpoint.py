@@ -45,6 +45,11 @@ class State(BaseModel):
     closed: int | None = None  # every window that ends by this date has been written
     unpublished: str | None = None  # the last file of scores, which may still have its hidden name
 
+    @property
+    def open_after(self) -> int:
+        """Windows that end after this date are still to be written."""
+        return -NEVER if self.closed is None else self.closed
+
 
 class Checkpoint:
     def __init__(self, folder: Path, state: State) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from mhrisk.arrays import NEVER, Flags
+from mhrisk.arrays import Flags
 from mhrisk.features import over_features, study_windows
 from mhrisk.model.window_model import WindowModel
 from mhrisk.outreach.window_rows import WindowRows, with_provenance
@@ -27,7 +27,7 @@ def closed_rows(
     model: WindowModel, study: Study, checkpoint: Checkpoint, left_out: Flags, *, contributions: bool
 ) -> Iterator[pl.DataFrame]:
     state, plan = checkpoint.state, study.plan
-    closed, began = -NEVER if state.closed is None else state.closed, state.whole_since
+    closed, began = state.open_after, state.whole_since
     windows = study_windows(study, latest=(study.as_of - closed) // plan.days + 2)
     is_whole = np.maximum(windows.end - plan.history_days + 1, study.participants.enrolled[windows.person]) >= began
     windows = windows[(windows.end > closed - plan.days) & is_whole & ~left_out[windows.person]]

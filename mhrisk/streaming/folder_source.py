@@ -4,20 +4,17 @@ import json
 import shutil
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
 
 from mhrisk.atomic import atomic_file
-from mhrisk.parallel import in_threads
 from mhrisk.settings import Settings
 from mhrisk.spark.engine import SparkEngine
 from mhrisk.streaming.arrivals import Arrivals, Source, described, digest_of
 from mhrisk.streaming.checkpoint import Checkpoint, Copy
 from mhrisk.streaming.listing import PROBLEM, ChangedFiles, stamp_of
 
-_FILES_COPIED_TOGETHER = 200
 _SECONDS_TO_SETTLE = 2
 
 
@@ -48,9 +45,7 @@ class FolderSource(Source):
             for place, (table, path) in enumerate(rows)
             if table in self._streams and Path(path).exists()
         ]
-        groups = [tasks[at : at + _FILES_COPIED_TOGETHER] for at in range(0, len(tasks), _FILES_COPIED_TOGETHER)]
-        copied = in_threads(lambda group: engine.call(partial(_copy_all, group)), groups, engine.slots)
-        return Arrivals({name: copy for group in copied for name, copy in group.items()})
+        return Arrivals(dict(engine.for_each_file(lambda task: _copy(*task), tasks)))
 
     def is_being_written(self) -> bool:
         time.sleep(_SECONDS_TO_SETTLE)
@@ -60,13 +55,10 @@ class FolderSource(Source):
         return [stamp_of(path) for path in self._paths if path.exists()]
 
 
-def _copy_all(tasks: Sequence[tuple[str, Path, Path, Copy | None]]) -> dict[str, Copy]:
-    copies = {}
-    for stream, path, target, earlier in tasks:
-        with atomic_file(target) as draft:
-            shutil.copyfile(path, draft)
-        copy = described(target, stream, str(path))
-        if earlier and earlier.size <= copy.size and digest_of(target, earlier.size) == earlier.digest:
-            copy = copy.model_copy(update={"last_line": earlier.last_line, "extends": earlier.digest})
-        copies[target.name] = copy
-    return copies
+def _copy(stream: str, path: Path, target: Path, earlier: Copy | None) -> tuple[str, Copy]:
+    with atomic_file(target) as draft:
+        shutil.copyfile(path, draft)
+    copy = described(target, stream, str(path))
+    if earlier and earlier.size <= copy.size and digest_of(target, earlier.size) == earlier.digest:
+        copy = copy.model_copy(update={"last_line": earlier.last_line, "extends": earlier.digest})
+    return target.name, copy

@@ -1,4 +1,4 @@
-"""Where the windows of a stream lie, and how far the records have come."""
+"""Where the windows of a stream lie."""
 
 from datetime import date
 from typing import Self

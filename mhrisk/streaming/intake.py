@@ -80,7 +80,7 @@ def look_at(
     """Reads copies of one stream."""
     stream, state, people = next(iter(copies.values())).stream, checkpoint.state, study.participants
     paths, columns = [checkpoint.records / name for name in copies], columns_to_take_in(stream, study.plan)
-    last_ends = state.grid.last_ends(people.enrolled, -NEVER if state.closed is None else state.closed)
+    last_ends = state.grid.last_ends(people.enrolled, state.open_after)
     seen = [copy.last_line for copy in copies.values()]
     work = partial(_tally, study.plan, people.for_reading, study.settings.glucose.unit, last_ends, seen, noted_as)
     try:

@@ -13,7 +13,7 @@ from typing import Any
 from pyspark.errors import StreamingQueryException
 from pyspark.sql import DataFrame
 
-from mhrisk.arrays import NEVER, date_of, day_number
+from mhrisk.arrays import date_of, day_number
 from mhrisk.errors import InputError
 from mhrisk.model.window_model import WindowModel
 from mhrisk.outreach.opt_outs import opted_out
@@ -143,7 +143,7 @@ class Job:
 
         def newly_closing(day: int) -> int | None:
             closing = state.grid.last_closing(day)
-            return closing if closing > (-NEVER if state.closed is None else state.closed) else None
+            return closing if closing > state.open_after else None
 
         obstacle = state.problem
         if absent := [stream for stream in state.grid.streams if not self.checkpoint.files(stream)]:

@@ -88,26 +88,13 @@ def open_study(
     streams: bool = True,
     engine: Engine = LOCAL,
     files: Mapping[str, Sequence[Path]] | None = None,
+    keep_problems: bool = False,
 ) -> Study:
     """`remembered` is a model's plan, which then decides what is read and how it is windowed.
 
     `files` are each stream's, where they are not the folder's own. Those have been checked already.
+    With `keep_problems`, those of the tables are left in `Study.problems`, not raised.
     """
-    study = survey_study(folder, overrides, remembered, streams=streams, engine=engine, files=files)
-    study.raise_problems()
-    return study
-
-
-def survey_study(
-    folder: Path,
-    overrides: Sequence[str] = (),
-    remembered: FeaturePlan | None = None,
-    *,
-    streams: bool = True,
-    engine: Engine = LOCAL,
-    files: Mapping[str, Sequence[Path]] | None = None,
-) -> Study:
-    """Like `open_study`, but leaves the problems in `Study.problems`."""
     settings = load_settings(folder, overrides, remembered.streams if remembered else ())
     if remembered:
         _refuse_overrides(overrides, settings, remembered)
@@ -125,6 +112,8 @@ def survey_study(
         if not remembered and not study.problems:
             with study.collecting_problems():
                 _settle_waves(study)
+    if not keep_problems:
+        study.raise_problems()
     return study
 
 

@@ -35,15 +35,17 @@ def confusion(label: Floats, flagged: Flags) -> dict[str, int]:
     return {"tp": tp, "fp": fp, "fn": fn, "tn": tn}
 
 
-def discrimination(instances: Instances, score: Floats) -> Figures:
-    """What needs no threshold. The set must hold both classes."""
+def discrimination(instances: Instances, score: Floats, aucs: Floats | None = None) -> Figures:
+    """What needs no threshold. The set must hold both classes. `aucs` are the bootstrap's, if it has been run."""
     label = instances.label
+    if aucs is None:
+        aucs = resampled([auc_measure(label, score, instances.group)], len(instances.people))[0]
     return {
         "participants": len(instances.people),
         "instances": len(instances),
         "cases": int(label.sum()),
         "auc": auc(label, score),
-        "auc_ci": interval(resampled([auc_measure(label, score, instances.group)], len(instances.people))[0]),
+        "auc_ci": interval(aucs),
         "average_precision": float(average_precision_score(label, score)),
         **curves(label, score),
     }
@@ -58,7 +60,7 @@ def measure(scored: Scored) -> Figures:
     matrix, cases, flagged = confusion(label, scored.flagged), float(label.mean()), float(scored.flagged.mean())
     at_random = flagged * cases, flagged * (1 - cases), (1 - flagged) * cases, (1 - flagged) * (1 - cases)
     return {
-        **discrimination(instances, scored.risk_score),
+        **discrimination(instances, scored.risk_score, model_aucs),
         "case_participants": instances.people_in_class(1),
         "control_participants": instances.people_in_class(0),
         **threshold_measures(**matrix),

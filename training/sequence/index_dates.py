@@ -94,10 +94,9 @@ def outcome_blind(population: Claimants, seed: int) -> Instances:
     can_ask = population.can_ask(person, end)
     person, end = person[can_ask], end[can_ask]
     opens, outcome, followed = end + gap, population.outcome_day[person], population.followed_until(person, end)
-    is_case = (outcome > opens) & (outcome <= np.minimum(opens + horizon, followed))
-    is_control = (outcome > np.minimum(opens + horizon, followed)) & (
-        random.random(len(end)) * horizon < followed - opens
-    )
+    known_until = np.minimum(opens + horizon, followed)
+    is_case = (outcome > opens) & (outcome <= known_until)
+    is_control = (outcome > known_until) & (random.random(len(end)) * horizon < followed - opens)
     kept = np.flatnonzero(is_case | is_control)
     kept = random.choice(kept, min(len(kept), _MOST_BLIND_DATES), replace=False)
     return population.instances(person[kept], end[kept], is_case[kept])
